@@ -1,0 +1,94 @@
+package governor
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/pacer/pacer/governor/internal/wire"
+	"github.com/pacer/pacer/headers"
+)
+
+// Classify says why a call failed, given what an http.Client or an SDK
+// returned. Either argument may be nil. It understands this package's errors,
+// those of the official OpenAI and Anthropic SDKs, and context and network errors.
+//
+// It reads the start of the body of a 4xx or 5xx response, and leaves resp.Body
+// whole for the caller. It never reads a successful response, which may be a
+// stream; ClassifyBody finds an error inside one.
+func Classify(resp *http.Response, err error) Failure {
+	refused := resp != nil && resp.StatusCode >= http.StatusBadRequest
+	if err != nil {
+		if f := classifyError(err); f.Kind != KindUnknown || !refused {
+			return f
+		}
+	}
+	if !refused {
+		return Failure{}
+	}
+	return classifyFault(resp.StatusCode, resp.Header, wire.ParseError(previewBody(resp)))
+}
+
+// ClassifyBody is Classify for a response whose body has been read. It also
+// finds an error inside a successful response, in JSON or in an event stream.
+func ClassifyBody(status int, header http.Header, body []byte) Failure {
+	if status >= http.StatusBadRequest {
+		return classifyFault(status, header, wire.ParseError(body))
+	}
+	// A stored body may have lost its headers or its compression, so it speaks for itself.
+	described := http.Header{"Content-Type": {"text/event-stream"}}
+	switch start := bytes.TrimLeft(body, " \t\r\n\uFEFF"); {
+	case bytes.HasPrefix(start, []byte("{")), bytes.HasPrefix(start, []byte("[")):
+		described.Set("Content-Type", "application/json")
+	case bytes.HasPrefix(body, []byte("\x1f\x8b")):
+		described = header
+	}
+	var meter wire.Meter
+	meter.Start(described)
+	meter.Write(body)
+	meter.Usage() // decodes a compressed body
+	fault, failed := meter.Fault()
+	if !failed {
+		return Failure{}
+	}
+	return classifyFault(status, header, fault)
+}
+
+func classifyFault(status int, h http.Header, body wire.ErrorBody) Failure {
+	report := headers.Parse(h, time.Now())
+	// Beside Pacer-Attempts, the advice is the transport's own, meant to keep an
+	// SDK from multiplying our retries. It says nothing about the failure.
+	if h.Get("Pacer-Attempts") != "" {
+		report.ShouldRetry = headers.NoAdvice
+	}
+	return judge(status, h, report, body).Failure
+}
+
+// previewBody returns the start of a response's body, and puts it back.
+func previewBody(resp *http.Response) []byte {
+	if resp.Body == nil {
+		return nil
+	}
+	start, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxErrorBody))
+	resp.Body = &previewedBody{start: *bytes.NewReader(start), err: err, ReadCloser: resp.Body}
+	return start
+}
+
+// previewedBody replays what was read from a body, and then the error that
+// stopped the reading or else the rest.
+type previewedBody struct {
+	start bytes.Reader
+	err   error
+	io.ReadCloser
+}
+
+func (b *previewedBody) Read(p []byte) (int, error) {
+	switch {
+	case b.start.Len() > 0:
+		return b.start.Read(p)
+	case b.err != nil:
+		return 0, b.err
+	}
+	return b.ReadCloser.Read(p)
+}

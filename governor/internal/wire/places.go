@@ -1,0 +1,89 @@
+package wire
+
+// place is where in a response a value stands, as far as the meter cares.
+// Arrays are transparent: their elements stand where the array does.
+type place uint8
+
+const (
+	elsewhere place = iota
+	atRoot
+	inResponse // an envelope that may hold usage or an error
+	inMessage  // the same, but its output count is only the opening one
+	inOutput   // on the way to generated text
+	inUsage
+	inUsageDetails
+
+	// Places that hold a single value.
+	atCount
+	atText
+	atDelta // text if a string, else on the way to it
+	atType
+	atError
+	atErrorCode
+)
+
+// child returns the place of the value under key.
+func (s *scanner) child(parent place, key []byte) place {
+	switch parent {
+	case atRoot:
+		return rootChild(key)
+	case inResponse, inMessage:
+		switch string(key) {
+		case "usage", "usageMetadata", "tokens":
+			s.opening = parent == inMessage
+			return inUsage
+		case "error":
+			return atError
+		}
+	case inOutput:
+		return outputChild(key)
+	case inUsage, inUsageDetails:
+		if c, ok := counterNamed(key); ok && (parent == inUsage || c == cachedCount) {
+			s.counter = c
+			return atCount
+		}
+		switch string(key) {
+		case "tokens":
+			return parent
+		case "prompt_tokens_details", "input_tokens_details", "input_token_details":
+			return inUsageDetails
+		}
+	}
+	return elsewhere
+}
+
+func rootChild(key []byte) place {
+	switch string(key) {
+	case "usage", "usageMetadata":
+		return inUsage
+	case "choices", "candidates", "content", "output":
+		return inOutput
+	case "delta":
+		return atDelta
+	case "response", "interaction", "x_groq", "meta":
+		return inResponse
+	case "message":
+		return inMessage
+	case "type":
+		return atType
+	case "error":
+		return atError
+	case "code":
+		return atErrorCode
+	}
+	return elsewhere
+}
+
+func outputChild(key []byte) place {
+	switch string(key) {
+	case "content":
+		return atDelta
+	case "text", "thinking", "reasoning", "reasoning_content", "refusal", "arguments", "partial_json":
+		return atText
+	case "delta", "message", "parts", "tool_calls", "function", "function_call":
+		return inOutput
+	case "usage":
+		return inUsage
+	}
+	return elsewhere
+}
