@@ -1,0 +1,80 @@
+// Package client has the contestants: the governor and its peers.
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/bench/internal/limiter"
+	"github.com/pacer/pacer/governor"
+)
+
+// A Client is a way of sending calls to a limited server.
+type Client struct {
+	Name string
+	// Fleet is called once for each run. What it sets up is shared by the run's processes.
+	Fleet func(Brief) Process
+}
+
+// A Process wraps the network for one process of a fleet.
+type Process func(network http.RoundTripper, log zerolog.Logger) (http.RoundTripper, error)
+
+// A Brief is what a user could know before the job. Only the client that is set by
+// hand reads the limits.
+type Brief struct {
+	Rules       []limiter.Rule
+	Concurrency int
+	MeanOutput  int // tokens charged for an average answer
+	Processes   int
+	Reserve     float64
+}
+
+type costKey struct{}
+
+// WithCost notes on a call's context the input that a tokenizer would count and the
+// output that the answer will report. Only the client that is set by hand reads it.
+func WithCost(ctx context.Context, cost limiter.Cost) context.Context {
+	return context.WithValue(ctx, costKey{}, cost)
+}
+
+// Pacer is the governor with the zero Config, but for a scenario's reserve.
+var Pacer = Governed("pacer", func() governor.Config { return governor.Config{} })
+
+// Governed returns a client that gives each process a governor of its own. It calls
+// config once for each run, so a Store made there is shared by the whole fleet.
+func Governed(name string, config func() governor.Config) Client {
+	return Client{Name: name, Fleet: func(b Brief) Process {
+		shared := config()
+		return func(network http.RoundTripper, log zerolog.Logger) (http.RoundTripper, error) {
+			cfg := shared
+			cfg.Reserve, cfg.Logger = b.Reserve, log
+			gov, err := governor.New(cfg)
+			if err != nil {
+				return nil, err
+			}
+			return gov.Transport(network), nil
+		}
+	}}
+}
+
+// All returns the governor and then its peers.
+func All() []Client {
+	return []Client{
+		Pacer,
+		peer("openai-go", openAIRetries),
+		peer("retryablehttp", func(_ Brief, next http.RoundTripper) http.RoundTripper { return retrying(next) }),
+		peer("rate-by-hand", byHand),
+		peer("sleep-to-reset", sleepToReset),
+		peer("aws-adaptive", awsAdaptive),
+	}
+}
+
+func peer(name string, wrap func(Brief, http.RoundTripper) http.RoundTripper) Client {
+	return Client{Name: name, Fleet: func(b Brief) Process {
+		return func(network http.RoundTripper, _ zerolog.Logger) (http.RoundTripper, error) {
+			return wrap(b, network), nil
+		}
+	}}
+}

@@ -1,0 +1,50 @@
+package scenario
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/pacer/pacer/bench/internal/limiter"
+	"github.com/pacer/pacer/bench/internal/workload"
+	"github.com/pacer/pacer/governor/governortest"
+)
+
+func fleets(w workload.Workload) []Scenario {
+	const fleetPace = 2 * pace
+	l := list{prefix: "fleet", target: Fleets}
+	for _, s := range []Scenario{
+		provider(governortest.OpenAI, w, limiter.Requests, fleetPace),
+		provider(governortest.OpenAI, w, limiter.Tokens, fleetPace),
+		provider(governortest.Anthropic, w, limiter.Output, fleetPace),
+	} {
+		l.addFleet(s, 4, 64)
+		l.addFleet(s, 20, 16)
+
+		bound := string(s.Bound)
+		l.add("neighbour/"+bound, s, func(s *Scenario) {
+			s.Neighbour, s.Length = &Neighbour{Share: 0.6, On: 2 * time.Minute, Off: 2 * time.Minute}, 15*time.Minute
+		})
+		l.add("two-models/"+bound, s, func(s *Scenario) { s.Models = 2 })
+		l.add("half-load/"+bound, s, func(s *Scenario) {
+			s.Processes, s.Load, s.Length = 20, 0.5, 10*time.Minute
+			s.Target.WarmWait = 50 * time.Millisecond
+		})
+		l.add("reserve/"+bound, s, func(s *Scenario) {
+			// Production comes in bursts of about a sixth of the bucket.
+			s.Neighbour, s.Length = &Neighbour{Share: 2, On: 5 * time.Second, Off: 35 * time.Second}, 15*time.Minute
+			s.Reserve, s.Target.SparesNeighbour = 0.3, true
+		})
+	}
+	l.target = Crowds
+	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), 100, 4)
+	return l.all
+}
+
+func (l *list) addFleet(s Scenario, processes, workers int) {
+	s.Processes, s.Workers = processes, workers
+	name := fmt.Sprintf("%d/%s/", processes, s.Bound)
+	fair := func(s *Scenario) { s.Target.Fairness = 0.95 }
+	l.add(name+"together", s, fair)
+	l.add(name+"one-by-one", s, fair, func(s *Scenario) { s.Stagger = 4 * time.Minute / time.Duration(processes) })
+	l.add(name+"half-stop", s, fair, func(s *Scenario) { s.HalfStop = 10 * time.Minute })
+}

@@ -1,0 +1,115 @@
+// Package scenario says what the benchmark runs: servers, the jobs sent to them,
+// and the figures that the governor is held to.
+package scenario
+
+import (
+	"time"
+
+	"github.com/pacer/pacer/bench/internal/limiter"
+	"github.com/pacer/pacer/bench/internal/workload"
+	"github.com/pacer/pacer/governor/governortest"
+)
+
+// A Scenario is a server and a job for it.
+type Scenario struct {
+	Name     string
+	Target   Target
+	Headline bool // run with the peers too, and plotted
+	Quick    bool // run as a test
+
+	Server
+	Job
+	Fleet
+}
+
+// A Target is what the governor must reach, with nothing lost.
+type Target struct {
+	Kind      string  // the class of scenarios that share it
+	Speed     float64 // percent, at least; zero if the class is measured and not judged
+	MeanSpeed float64 // over the whole class
+	Refusals  float64 // per 100 calls, at most
+
+	Fairness        float64       // Jain's index, at least
+	WarmWait        time.Duration // if set, the 99th percentile is under it
+	Recovery        time.Duration // if set, at most
+	SparesNeighbour bool          // the neighbour is never refused
+}
+
+// A Server is the provider's side of a scenario.
+type Server struct {
+	Provider governortest.Provider
+	Limits   governortest.Limits // buckets with the provider's own headers
+	Policy   limiter.Policy      // any other limits
+	Billing  Billing
+	Shift    Shift
+	Episode  *Episode
+	Slow     bool // every answer takes 30 s or more
+	Cache    bool // known prefixes are read from the prompt cache
+
+	// Live names the real program that enforces Policy, with answers that take no
+	// time. It is empty in a simulation.
+	Live string
+}
+
+// Billing is a departure from the provider's usual charge.
+type Billing int
+
+// The ways of charging a call.
+const (
+	Usual            Billing = iota
+	TrueInput                // real input tokens, not an estimate
+	EstimateOnly             // output is free
+	PlusMaxTokens            // max_tokens in place of output, never refunded
+	ReserveMaxTokens         // max_tokens until the call ends
+	Double                   // twice the estimate
+)
+
+// A Shift multiplies Limits by Scale, At some time into the job.
+type Shift struct {
+	At    time.Duration
+	Scale float64
+}
+
+// An Episode is a bad spell, after which the server is as it was before.
+type Episode struct {
+	From, Until time.Duration
+	Policy      *limiter.Policy // in place of the usual one
+	Scale       float64         // if not zero, multiplies Limits
+	Status      int             // if not zero, the answer to every call
+}
+
+// A Job is the calls that the clients make.
+type Job struct {
+	Workload workload.Workload
+	// Bound is the unit whose limit runs out first.
+	Bound limiter.Unit
+	// Length is how much of that limit's quota the job is; zero means twenty minutes'.
+	Length time.Duration
+	// Load, if set, has calls arrive at the trace's own times, with Limits scaled so
+	// that they use that share of the binding one. Otherwise workers send them.
+	Load float64
+
+	Responses     bool // use that API in place of Chat Completions
+	Stream        bool
+	NoUsage       bool    // a Chat Completions stream does not ask for usage
+	MaxTokens     int     // zero means 4,096
+	BytesPerToken float64 // zero means 4
+	Models        int     // zero means one
+}
+
+// A Fleet is the processes that share the job and the key.
+type Fleet struct {
+	Processes int           // zero means one
+	Workers   int           // in each; zero means 256
+	Stagger   time.Duration // between their starts
+	HalfStop  time.Duration // if set, when half of them take no more work
+	Reserve   float64       // the share of each limit that they are told to leave
+	Neighbour *Neighbour
+}
+
+// A Neighbour uses the same key with no limiter, and does not retry.
+type Neighbour struct {
+	Share   float64       // of the binding limit, while it is on
+	On, Off time.Duration // it starts with Off
+	Until   time.Duration // if set, when it stops for good
+}

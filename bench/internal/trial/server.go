@@ -1,0 +1,71 @@
+package trial
+
+import (
+	"time"
+
+	"github.com/pacer/pacer/bench/internal/limiter"
+	"github.com/pacer/pacer/bench/internal/scenario"
+	"github.com/pacer/pacer/governor/governortest"
+)
+
+// A server is the fake provider, set up and scripted as a plan says.
+type server struct {
+	trial    *trial
+	api      *governortest.Server
+	enforcer limiter.Enforcer
+}
+
+func newServer(t *trial) *server {
+	p, s := t.plan, &server{trial: t}
+	cfg := p.Timing()
+	cfg.Provider, cfg.Limits, cfg.FreeOutput = p.Provider, p.Limits, p.FreeOutput()
+	cfg.Seed, cfg.BytesPerToken = p.Seed, p.BytesPerToken
+	cfg.Script, cfg.Limiter = s.script, &s.enforcer
+	s.enforcer.FreeOutput = p.FreeOutput()
+	s.api = governortest.New(cfg)
+	s.enforcer.Enforce(p.Policy)
+
+	if p.Shift.Scale != 0 {
+		s.scaleAt(p.Shift.At, p.Shift.Scale)
+	}
+	if e := p.Episode; e != nil && e.Scale != 0 {
+		s.scaleAt(e.From, e.Scale)
+		s.scaleAt(e.Until, 1)
+	}
+	if e := p.Episode; e != nil && e.Policy != nil {
+		time.AfterFunc(e.From, func() { s.enforcer.Enforce(*e.Policy) })
+		time.AfterFunc(e.Until, func() { s.enforcer.Enforce(p.Policy) })
+	}
+	return s
+}
+
+func (s *server) scaleAt(at time.Duration, by float64) {
+	time.AfterFunc(at, func() { s.api.SetLimits(scenario.Scaled(s.trial.plan.Limits, by)) })
+}
+
+// script gives a call the token counts of its row in the trace.
+func (s *server) script(c *governortest.Call) {
+	t := s.trial
+	id := callID(c.Header)
+	call := t.call(id)
+	c.Input, c.Cached, c.Output = call.Row.Input, call.Cached, call.Row.Output
+	c.Estimate, c.Reserved, c.Delay = call.Estimate, call.Reserved, call.Delay
+	if e, now := t.plan.Episode, t.now(); e != nil && e.Status != 0 && now >= e.From && now < e.Until {
+		c.Fault = &governortest.Fault{Status: e.Status}
+	}
+	if t.opts.Timeline != nil {
+		t.noteLevels(id, s.levels())
+	}
+}
+
+// levels returns what is truly left of each of the plan's rules.
+func (s *server) levels() []float64 {
+	limits, held := s.trial.plan.Limits, s.api.Stats().Levels
+	var levels []float64
+	for i, limit := range []int{limits.RPM, limits.TPM, limits.InputTPM, limits.OutputTPM} {
+		if limit > 0 {
+			levels = append(levels, []float64{held.Requests, held.Tokens, held.Input, held.Output}[i])
+		}
+	}
+	return append(levels, s.enforcer.Remaining()...)
+}

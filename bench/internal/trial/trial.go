@@ -1,0 +1,257 @@
+// Package trial runs one client through one scenario, and measures it.
+package trial
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/bench/internal/client"
+	"github.com/pacer/pacer/bench/internal/scenario"
+)
+
+// resubmitAfter is how long a worker rests before it tries again a call that failed
+// in an episode.
+const resubmitAfter = 30 * time.Second
+
+// Options ask for more than a trial's figures.
+type Options struct {
+	Series   bool      // fill in Result.Series
+	Timeline io.Writer // receives a line for each attempt
+	Log      io.Writer // receives the governors' logs
+}
+
+// An Endpoint is where calls are sent.
+type Endpoint struct {
+	URL, Key  string
+	Transport http.RoundTripper
+}
+
+// Run runs a plan in real time, against a server whose limits the plan describes.
+func Run(ctx context.Context, plan *scenario.Plan, c client.Client, endpoint Endpoint, opts Options) (Result, error) {
+	return newTrial(plan, opts).run(ctx, c, endpoint)
+}
+
+type trial struct {
+	plan     *scenario.Plan
+	opts     Options
+	endpoint Endpoint
+	server   *server // nil if it is not ours to look into
+	start    time.Time
+
+	mu       sync.Mutex
+	taken    int           // calls handed to workers
+	dry      time.Duration // when the last one was
+	outcomes []outcome     // of the plan's calls, then the neighbour's
+	attempts []attempt
+	samples  []float64 // of the binding limit's level, one for each step of the series
+}
+
+type outcome struct {
+	began, sent, ended time.Duration // sent is of the last attempt
+	attempts           int
+	delivered          bool
+	err                error
+	levels             []float64 // as the last attempt arrived
+}
+
+type attempt struct {
+	process, call  int
+	number         int // 1 for a call's first
+	sent, answered time.Duration
+	status         int // zero if there was no response
+	levels         []float64
+}
+
+// neighbour is the process number of the neighbour's calls.
+const neighbour = -1
+
+func newTrial(plan *scenario.Plan, opts Options) *trial {
+	return &trial{plan: plan, opts: opts, start: time.Now(), outcomes: make([]outcome, len(plan.Calls)+len(plan.NeighbourCalls))}
+}
+
+func (t *trial) now() time.Duration { return time.Since(t.start) }
+
+func (t *trial) call(id int) scenario.Call {
+	if id < len(t.plan.Calls) {
+		return t.plan.Calls[id]
+	}
+	return t.plan.NeighbourCalls[id-len(t.plan.Calls)]
+}
+
+func (t *trial) run(ctx context.Context, c client.Client, endpoint Endpoint) (Result, error) {
+	t.endpoint = endpoint
+	processes, err := t.processes(c)
+	if err != nil {
+		return Result{}, fmt.Errorf("%s: %w", c.Name, err)
+	}
+	// A deadline would tell the clients when the run is cut off, so it is a cancellation.
+	ctx, cancel := context.WithCancel(ctx)
+	defer time.AfterFunc(t.horizon(), cancel).Stop()
+
+	var job, background sync.WaitGroup
+	background.Go(func() {
+		t.arrive(ctx, &background, len(t.plan.Calls), len(t.outcomes), []http.RoundTripper{network{t, neighbour}})
+	})
+	if t.opts.Series && t.server != nil {
+		background.Go(func() { t.sample(ctx) })
+	}
+	if t.plan.Load > 0 {
+		t.arrive(ctx, &job, 0, len(t.plan.Calls), processes)
+	} else {
+		for i, process := range processes {
+			for worker := range t.plan.Workers {
+				job.Go(func() { t.work(ctx, i, process, worker%t.plan.Models) })
+			}
+		}
+	}
+	job.Wait()
+	took := t.now()
+	cancel()
+	background.Wait()
+	return t.measure(took), t.writeTimeline(c.Name)
+}
+
+func (t *trial) horizon() time.Duration {
+	switch {
+	case t.plan.Episode != nil:
+		return t.plan.Episode.Until + 2*scenario.Grace
+	case t.server == nil: // real time is dear
+		return t.plan.Length * 3 / 2
+	default:
+		return t.plan.Length * scenario.Horizon
+	}
+}
+
+func (t *trial) processes(c client.Client) ([]http.RoundTripper, error) {
+	p := t.plan
+	brief := client.Brief{Rules: p.Rules(), Concurrency: p.Policy.Concurrency, Processes: p.Processes, Reserve: p.Reserve}
+	for _, call := range p.Calls {
+		brief.MeanOutput += call.Cost.Output
+	}
+	brief.MeanOutput /= len(p.Calls)
+	start := c.Fleet(brief)
+	processes := make([]http.RoundTripper, p.Processes)
+	for i := range processes {
+		var err error
+		if processes[i], err = start(network{t, i}, t.logger(i)); err != nil {
+			return nil, err
+		}
+	}
+	return processes, nil
+}
+
+func (t *trial) logger(process int) zerolog.Logger {
+	if t.opts.Log == nil {
+		return zerolog.Logger{}
+	}
+	stamp := func(e *zerolog.Event, _ zerolog.Level, _ string) { e.Float64("t", t.now().Seconds()) }
+	return zerolog.New(t.opts.Log).With().Int("process", process).Logger().Hook(zerolog.HookFunc(stamp))
+}
+
+// work sends one call after another until none is left.
+func (t *trial) work(ctx context.Context, process int, rt http.RoundTripper, model int) {
+	p := t.plan
+	stops := p.HalfStop > 0 && process%2 == 1
+	sleep(ctx, p.Stagger*time.Duration(process))
+	for ctx.Err() == nil && (!stops || t.now() < p.HalfStop) {
+		id, ok := t.take()
+		if !ok {
+			return
+		}
+		for !t.send(ctx, rt, id, model) && p.Episode != nil && t.now() < p.Episode.Until+scenario.Grace {
+			sleep(ctx, resubmitAfter)
+		}
+	}
+}
+
+func (t *trial) take() (id int, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.taken == len(t.plan.Calls) {
+		return 0, false
+	}
+	t.taken++
+	t.dry = t.now()
+	return t.taken - 1, true
+}
+
+// arrive starts each call in a range at its own time, on the processes in turn.
+func (t *trial) arrive(ctx context.Context, wg *sync.WaitGroup, from, to int, processes []http.RoundTripper) {
+	for id := from; id < to && sleep(ctx, t.call(id).Ready-t.now()); id++ {
+		wg.Go(func() { t.send(ctx, processes[id%len(processes)], id, id%t.plan.Models) })
+	}
+}
+
+// send makes a call, notes how it went and reports whether it was delivered.
+func (t *trial) send(ctx context.Context, rt http.RoundTripper, id, model int) bool {
+	began := t.now()
+	err := t.exchange(ctx, rt, id, model)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := &t.outcomes[id]
+	o.began, o.ended, o.delivered, o.err = began, t.now(), err == nil, err
+	return o.delivered
+}
+
+func (t *trial) exchange(ctx context.Context, rt http.RoundTripper, id, model int) error {
+	r, err := t.request(ctx, id, model)
+	if err != nil {
+		return err
+	}
+	resp, err := rt.RoundTrip(r)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("status %d", resp.StatusCode)
+	}
+	return nil
+}
+
+// A network is what lies beneath a client. It notes every attempt.
+type network struct {
+	trial   *trial
+	process int
+}
+
+func (n network) RoundTrip(r *http.Request) (*http.Response, error) {
+	t := n.trial
+	a := attempt{process: n.process, call: callID(r.Header), sent: t.now()}
+	resp, err := t.endpoint.Transport.RoundTrip(r)
+	if err == nil {
+		a.status = resp.StatusCode
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := &t.outcomes[a.call]
+	o.sent = a.sent
+	o.attempts++
+	a.answered, a.number, a.levels = t.now(), o.attempts, o.levels
+	t.attempts = append(t.attempts, a)
+	return resp, err
+}
+
+func (t *trial) noteLevels(id int, levels []float64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.outcomes[id].levels = levels
+}
+
+// sleep reports whether d passed before the context ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pacer/pacer/bench/internal/client"
+	"github.com/pacer/pacer/bench/internal/live"
+	"github.com/pacer/pacer/bench/internal/report"
+	"github.com/pacer/pacer/bench/internal/scenario"
+	"github.com/pacer/pacer/bench/internal/trial"
+)
+
+// A matrix is the trials to run: scenarios, by clients, by seeds.
+type matrix struct {
+	scenarios       []scenario.Scenario
+	clients         []client.Client
+	firstSeed       uint64
+	seeds           int
+	peersEverywhere bool
+	plots           bool
+	timeline, log   io.Writer
+	express         string
+}
+
+// A cell is one trial, and the place for its result.
+type cell struct {
+	scenario scenario.Scenario
+	client   client.Client
+	seed     uint64
+	opts     trial.Options
+	result   *trial.Result
+}
+
+func (m matrix) run() ([]report.Row, error) {
+	rows, simulated, realTime := m.cells()
+	// Real time goes first and alone: a busy processor would distort it.
+	if err := m.runLive(realTime); err != nil {
+		return nil, err
+	}
+	var g errgroup.Group
+	g.SetLimit(runtime.GOMAXPROCS(0))
+	if m.timeline != nil || m.log != nil {
+		g.SetLimit(1) // keeps the trials' lines apart
+	}
+	for _, c := range simulated {
+		g.Go(func() (err error) {
+			*c.result, err = trial.Simulate(c.scenario.Plan(c.seed), c.client, c.opts)
+			return err
+		})
+	}
+	return rows, g.Wait()
+}
+
+func (m matrix) cells() (rows []report.Row, simulated, realTime []cell) {
+	for _, s := range m.scenarios {
+		contested := s.Headline || m.peersEverywhere
+		for _, c := range m.clients {
+			isPeer := c.Name != client.Pacer.Name
+			if isPeer && !contested {
+				continue
+			}
+			cells, seeds := &simulated, m.seeds
+			if s.Live != "" {
+				cells = &realTime
+				if isPeer {
+					seeds = 1 // their storms of retries take many sockets
+				}
+			}
+			row := report.Row{Scenario: s.Name, Target: s.Target, Client: c.Name, Results: make([]trial.Result, seeds)}
+			for i := range seeds {
+				opts := trial.Options{Series: m.plots && contested && i == 0, Timeline: m.timeline, Log: m.log}
+				*cells = append(*cells, cell{s, c, m.firstSeed + uint64(i), opts, &row.Results[i]})
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows, simulated, realTime
+}
+
+// runLive runs all its trials at once, each on a key of its own.
+func (m matrix) runLive(cells []cell) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	servers := map[string]*live.Server{}
+	for _, c := range cells {
+		if program := c.scenario.Live; servers[program] == nil {
+			server, err := live.Start(program, m.express)
+			if err != nil {
+				return err
+			}
+			defer server.Close()
+			servers[program] = server
+		}
+	}
+	var g errgroup.Group
+	for i, c := range cells {
+		g.Go(func() (err error) {
+			endpoint := servers[c.scenario.Live].Endpoint(c.scenario, fmt.Sprint("key-", i))
+			*c.result, err = trial.Run(ctx, c.scenario.Plan(c.seed), c.client, endpoint, c.opts)
+			return err
+		})
+	}
+	return cmp.Or(g.Wait(), context.Cause(ctx))
+}

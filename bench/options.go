@@ -1,0 +1,119 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/bench/internal/client"
+	"github.com/pacer/pacer/bench/internal/live"
+	"github.com/pacer/pacer/bench/internal/scenario"
+	"github.com/pacer/pacer/bench/internal/workload"
+)
+
+type options struct {
+	run, clients       string
+	seeds, firstSeed   uint64
+	traces             []string
+	quick, live, list  bool
+	express            string
+	out, timeline, log string
+}
+
+const maxSeeds = 1000
+
+func parseOptions(args []string) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.StringVar(&o.run, "run", "", "run the scenarios that match this `regexp`")
+	flags.StringVar(&o.clients, "clients", "", "run these `names`, separated by commas, or \"all\" (default pacer, with the peers on a selection)")
+	flags.Uint64Var(&o.seeds, "seeds", 5, "how many seeds to run")
+	flags.Uint64Var(&o.firstSeed, "seed", 1, "the first seed")
+	flags.Func("trace", "take rows from this Azure CSV or Mooncake JSONL `file`; may be repeated", func(path string) error {
+		o.traces = append(o.traces, path)
+		return nil
+	})
+	flags.BoolVar(&o.quick, "quick", false, "run only the scenarios that the tests guard")
+	flags.BoolVar(&o.live, "live", false, "add express-rate-limit and nginx, in real time")
+	flags.StringVar(&o.express, "express", "bench/express", "the `folder` of the Express server")
+	flags.BoolVar(&o.list, "list", false, "name the scenarios and run nothing")
+	flags.StringVar(&o.out, "out", "", "write Markdown, JSON and SVG plots to this `folder`")
+	flags.StringVar(&o.timeline, "timeline", "", "write every attempt, with the true levels that it met, to this `file`")
+	flags.StringVar(&o.log, "log", "", "write the governor's log to this `file`")
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return o, err
+	case flags.NArg() > 0:
+		return o, fmt.Errorf("unexpected argument %q; a trace file follows -trace", flags.Arg(0))
+	case o.seeds < 1 || o.seeds > maxSeeds:
+		return o, fmt.Errorf("-seeds must be from 1 to %d", maxSeeds)
+	}
+	return o, nil
+}
+
+func (o options) matrix() (matrix, error) {
+	m := matrix{firstSeed: o.firstSeed, seeds: int(o.seeds), peersEverywhere: o.clients != "", plots: o.out != "", express: o.express}
+	var clientsErr, scenariosErr error
+	m.clients, clientsErr = o.chosenClients()
+	m.scenarios, scenariosErr = o.chosenScenarios()
+	return m, errors.Join(clientsErr, scenariosErr)
+}
+
+func (o options) chosenClients() ([]client.Client, error) {
+	all := client.All()
+	if o.clients == "" || o.clients == "all" {
+		return all, nil
+	}
+	var names []string
+	for _, c := range all {
+		names = append(names, c.Name)
+	}
+	chosen := strings.FieldsFunc(o.clients, func(r rune) bool { return r == ',' || r == ' ' })
+	for _, name := range chosen {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("no client %q; there are %s", name, strings.Join(names, ", "))
+		}
+	}
+	return slices.DeleteFunc(all, func(c client.Client) bool { return !slices.Contains(chosen, c.Name) }), nil
+}
+
+func (o options) chosenScenarios() ([]scenario.Scenario, error) {
+	pattern, err := regexp.Compile(o.run)
+	if err != nil {
+		return nil, fmt.Errorf("-run: %w", err)
+	}
+	workloads, err := o.workloads()
+	if err != nil {
+		return nil, err
+	}
+	all := scenario.All(workloads)
+	if o.live {
+		all = append(all, live.Scenarios()...)
+	}
+	all = slices.DeleteFunc(all, func(s scenario.Scenario) bool { return !pattern.MatchString(s.Name) || o.quick && !s.Quick })
+	if len(all) == 0 {
+		return nil, fmt.Errorf("no scenario matches %q; -list names them, and -live adds the real limiters", o.run)
+	}
+	return all, nil
+}
+
+func (o options) workloads() ([]workload.Workload, error) {
+	if len(o.traces) == 0 {
+		return workload.Generated(), nil
+	}
+	var all []workload.Workload
+	for _, path := range o.traces {
+		w, err := workload.Load(path)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(all, func(other workload.Workload) bool { return other.Name == w.Name }) {
+			return nil, fmt.Errorf("two traces are named %s; rename one", w.Name)
+		}
+		all = append(all, w)
+	}
+	return all, nil
+}
