@@ -1,0 +1,185 @@
+// Package route decides where a job's requests go, and with which key.
+package route
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/input"
+)
+
+var (
+	// ErrSetting reports a base URL or a choice of key that cannot be used.
+	ErrSetting = errors.New("cannot tell where to send")
+	// ErrKey reports a key that is missing, malformed or refused.
+	ErrKey = errors.New("no usable API key")
+)
+
+// Settings are the user's choices.
+type Settings struct {
+	BaseURL string // empty for the SDKs' variables and defaults
+	KeyEnv  string // the variable that holds the key; empty for the provider's usual one
+	Getenv  func(string) string
+}
+
+// Route is the way to one endpoint.
+type Route struct {
+	URL    *url.URL
+	Header http.Header
+	KeyEnv string // where the key came from; empty if none is sent
+	// KeyErr says why nothing can be sent. It is not an error to have such a Route,
+	// since checking a file or resuming a finished job needs no key.
+	KeyErr error
+
+	key string
+}
+
+// Resolve returns a Route for each target.
+func (s Settings) Resolve(targets []input.Target) ([]*Route, error) {
+	routes := make([]*Route, len(targets))
+	known := map[string]*Route{}
+	for i, t := range targets {
+		if known[t.Endpoint] == nil {
+			r, err := s.resolve(t.Endpoint)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", ErrSetting, err)
+			}
+			known[t.Endpoint] = r
+		}
+		routes[i] = known[t.Endpoint]
+		if first, this := routes[0].URL.Host, routes[i].URL.Host; s.KeyEnv != "" && first != this {
+			return nil, fmt.Errorf("%w: --api-key-env names one key, but the rows go to both %s and %s; set --base-url, or split the file", ErrSetting, first, this)
+		}
+	}
+	return routes, nil
+}
+
+func (s Settings) env(name string) string { return strings.TrimSpace(s.Getenv(name)) }
+
+func (s Settings) resolve(endpoint string) (*Route, error) {
+	api := dialectOf(endpoint)
+	setting, text := "--base-url", s.BaseURL
+	if text == "" {
+		setting, text = api.baseEnv, cmp.Or(s.env(api.baseEnv), api.base)
+	}
+	base, err := parseBase(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", setting, err)
+	}
+	r := &Route{Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pacer"}}}
+	if r.URL, err = join(base, endpoint); err != nil {
+		return nil, err
+	}
+	if api == anthropic {
+		r.Header.Set("Anthropic-Version", "2023-06-01")
+	}
+	s.authorize(r, api)
+	return r, nil
+}
+
+// parseBase never quotes text, which may hold a secret.
+func parseBase(text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return nil, errors.New("must be a URL that starts with https:// or http://")
+	case u.User != nil:
+		return nil, errors.New("must not hold a user name or password; name the key's variable with --api-key-env")
+	}
+	return u, nil
+}
+
+// join puts an endpoint under base, whether or not base has the version in it.
+func join(base *url.URL, endpoint string) (*url.URL, error) {
+	ref, err := url.Parse(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	root := strings.TrimRight(base.Path, "/")
+	rest, isV1 := strings.CutPrefix(ref.Path, "/v1/")
+	u := &url.URL{Scheme: base.Scheme, Host: base.Host, RawQuery: strings.Trim(base.RawQuery+"&"+ref.RawQuery, "&")}
+	switch {
+	case !isV1:
+		version, _, _ := strings.Cut(ref.Path[1:], "/")
+		u.Path = strings.TrimSuffix(strings.TrimSuffix(root, "/v1"), "/"+version) + ref.Path
+	case strings.HasSuffix(root, "/"+rest): // the endpoint's own URL
+		u.Path = root
+	case slices.ContainsFunc(strings.Split(root, "/"), input.IsVersion) || strings.Contains(root, "/deployments/"):
+		u.Path = root + "/" + rest
+	default:
+		u.Path = root + ref.Path
+	}
+	return u, nil
+}
+
+// keyEnvs lists the variables whose key may go to u, and says whether one must.
+func (s Settings) keyEnvs(u *url.URL, api *dialect) (names []string, required bool) {
+	if s.KeyEnv != "" {
+		return []string{s.KeyEnv}, true
+	}
+	names = providerKeys(u.Hostname())
+	required = names != nil
+	// The SDKs' pair of variables says which key belongs to which server, and a
+	// server on this machine is no other provider.
+	paired, err := parseBase(s.env(api.baseEnv))
+	if err == nil && paired.Scheme == u.Scheme && strings.EqualFold(paired.Host, u.Host) || isLoopback(u.Hostname()) {
+		names = slices.Concat(names, api.keyEnvs)
+	}
+	return names, required
+}
+
+func isLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
+}
+
+func (s Settings) authorize(r *Route, api *dialect) {
+	names, required := s.keyEnvs(r.URL, api)
+	i := slices.IndexFunc(names, func(name string) bool { return s.env(name) != "" })
+	if i < 0 {
+		switch {
+		case s.KeyEnv != "": // not quoted: it may be the key itself, given by mistake
+			r.KeyErr = fmt.Errorf("%w: --api-key-env must be the name of an environment variable that is set", ErrKey)
+		case required:
+			r.KeyErr = fmt.Errorf("%w for %s: set %s, or name another variable with --api-key-env", ErrKey, r.URL.Host, names[0])
+		}
+		return
+	}
+	r.KeyEnv, r.key = names[i], s.env(names[i])
+	switch {
+	case strings.ContainsFunc(r.key, func(c rune) bool { return c <= ' ' || c > '~' }):
+		r.KeyErr = fmt.Errorf("%w: %s holds a space, a line break or a character outside ASCII", ErrKey, r.KeyEnv)
+	case s.KeyEnv == "" && r.URL.Scheme == "http" && required:
+		r.KeyErr = fmt.Errorf("%w: %s would travel unencrypted; use https://%s", ErrKey, r.KeyEnv, r.URL.Host)
+	case api == anthropic && r.KeyEnv != anthropicToken:
+		r.Header.Set("X-Api-Key", r.key)
+	case r.KeyEnv == azureKey:
+		r.Header.Set("Api-Key", r.key)
+	default:
+		r.Header.Set("Authorization", "Bearer "+r.key)
+	}
+}
+
+// Address is the URL without its query, which may hold a secret.
+func (r *Route) Address() string { return r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath() }
+
+// Redact removes the key from text, if it has at least shortest characters. Local
+// servers take any word as a key, and removing a word would spoil the text.
+func (r *Route) Redact(text []byte, shortest int) []byte {
+	if len(r.key) < shortest {
+		return text
+	}
+	for _, spelling := range [...]string{r.key, strings.ReplaceAll(r.key, "/", `\/`), url.QueryEscape(r.key)} {
+		if bytes.Contains(text, []byte(spelling)) {
+			text = bytes.ReplaceAll(text, []byte(spelling), []byte("[redacted]"))
+		}
+	}
+	return text
+}

@@ -1,0 +1,221 @@
+// Package store keeps a job's results in files that survive a kill at any point.
+// docs/run.md describes their format.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+var (
+	// ErrForeign reports a file that is not a job's own. It is left untouched.
+	ErrForeign = errors.New("will not write to")
+	// ErrLocked reports that the output is in use.
+	ErrLocked = errors.New("another pacer run is writing to this file")
+	// ErrWrite reports a full disk, or another failure to write.
+	ErrWrite = errors.New("cannot write")
+)
+
+func writeError(err error) error {
+	if err == nil || errors.Is(err, ErrForeign) {
+		return err
+	}
+	return fmt.Errorf("%w the results: %w", ErrWrite, err)
+}
+
+// Part is one of a job's files.
+type Part int
+
+// The parts.
+const (
+	Answers    Part = iota // the output
+	Failures               // rows that have no answer, and why
+	Superseded             // answers to rows that have since changed
+)
+
+// Store is a job's files. Write and Sync may be called from many goroutines, and
+// the other methods only while nothing else is.
+type Store struct {
+	lock lock
+
+	mu     sync.Mutex
+	files  [3]*file
+	spare  spare
+	broken error // the first failure to write
+	buffer []byte
+	lost   int
+}
+
+// Inspect returns a Store that is only to be scanned. It takes no lock. source
+// describes the job's input, if that is a file.
+func Inspect(output string, source fs.FileInfo) (*Store, error) {
+	output = resolve(output)
+	ext := filepath.Ext(output)
+	stem := strings.TrimSuffix(output, ext)
+	s := &Store{spare: spare{path: hidden(output, "spare")}}
+	for part, path := range [...]string{Answers: output, Failures: stem + ".errors" + ext, Superseded: stem + ".superseded" + ext} {
+		path = resolve(path)
+		switch info, err := os.Stat(path); {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return nil, err
+		case source != nil && os.SameFile(info, source):
+			return nil, fmt.Errorf("%w %s: it is the input; choose another --out", ErrForeign, path)
+		case !info.Mode().IsRegular():
+			return nil, fmt.Errorf("%w %s: it is not a regular file, which a job needs in order to resume", ErrForeign, path)
+		}
+		s.files[part] = &file{path: path, temp: hidden(path, "temp"), failures: Part(part) == Failures}
+	}
+	return s, nil
+}
+
+// Open locks a job's files for one run, and tidies up after the last.
+func Open(output string, source fs.FileInfo) (*Store, error) {
+	s, err := Inspect(output, source)
+	if err != nil {
+		return nil, err
+	}
+	if s.lock, err = acquire(hidden(s.Path(Answers), "lock"), output); err != nil {
+		return nil, err
+	}
+	err = s.spare.moveTo(s.files[Answers])
+	for _, f := range s.files {
+		err = errors.Join(err, removeIfPresent(f.temp))
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// resolve follows links, even to a file that is yet to be made, so that every name
+// of a file has the same lock and a replacement does not take the link's place.
+func resolve(path string) string {
+	for range 40 {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
+			target = filepath.Join(dir, target)
+		}
+		path = target
+	}
+	return path
+}
+
+func hidden(path, purpose string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".pacer-"+purpose)
+}
+
+// Path returns the name of a part.
+func (s *Store) Path(p Part) string { return s.files[p].path }
+
+// Scan visits the records of a part in order. It fails with [ErrForeign] if the
+// file holds anything else.
+func (s *Store) Scan(p Part, visit func(Stored) error) error { return s.files[p].scan(visit) }
+
+// Exchange moves the stale lines of the output to the superseded file, and the
+// restored lines of that file back. Both are in their file's order.
+//
+// A line is durable in its new place before it leaves the old one. After a kill
+// it may be in both, and the repeated Exchange does not copy it again.
+func (s *Store) Exchange(stale, restored []Span) error {
+	answers, superseded := s.files[Answers], s.files[Superseded]
+	uncopied, err := s.notYetSuperseded(stale)
+	if err != nil {
+		return err
+	}
+	if err := superseded.copyFrom(answers, uncopied); err != nil {
+		return writeError(err)
+	}
+	if err := answers.drop(stale); err != nil {
+		return writeError(err)
+	}
+	if err := answers.copyFrom(superseded, restored); err != nil {
+		return writeError(err)
+	}
+	return writeError(superseded.prune(restored))
+}
+
+func (s *Store) notYetSuperseded(stale []Span) (uncopied []Span, err error) {
+	if len(stale) == 0 {
+		return nil, nil
+	}
+	copied := map[string]bool{}
+	if err := s.Scan(Superseded, func(r Stored) error { copied[strings.Clone(r.serial)] = true; return nil }); err != nil {
+		return nil, err
+	}
+	if len(copied) == 0 {
+		return stale, nil
+	}
+	err = s.Scan(Answers, func(r Stored) error {
+		if len(stale) > 0 && r.Span == stale[0] {
+			if stale = stale[1:]; !copied[r.serial] {
+				uncopied = append(uncopied, r.Span)
+			}
+		}
+		return nil
+	})
+	return uncopied, err
+}
+
+// DropFailures removes lines, given in order, from the file of failures.
+func (s *Store) DropFailures(spans []Span) error { return writeError(s.files[Failures].prune(spans)) }
+
+// Begin mends the end of the output, and claims reserve bytes of disk for the
+// answers that are in flight should the disk fill.
+func (s *Store) Begin(reserve int) error {
+	if err := s.files[Answers].open(); err != nil || reserve == 0 {
+		return writeError(err)
+	}
+	return writeError(s.spare.claim(reserve))
+}
+
+// Write hands a record to the system, after which no kill can lose it. Once one
+// write has failed, all do, and answers go to the reserve.
+func (s *Store) Write(r Record) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.buffer = r.appendLine(s.buffer[:0])
+	part := Answers
+	if r.Error != nil {
+		part = Failures
+	}
+	if s.broken == nil {
+		s.broken = writeError(s.files[part].append(s.buffer))
+	}
+	if s.broken != nil && part == Answers && !r.Shared && s.spare.write(s.buffer) != nil {
+		s.lost++
+	}
+	return s.broken
+}
+
+// Err returns the error with which writes fail, if they do.
+func (s *Store) Err() error { return s.broken }
+
+// Lost counts the answers for which not even the reserve had room.
+func (s *Store) Lost() int { return s.lost }
+
+// Sync makes the answers so far survive a power cut too.
+func (s *Store) Sync() error {
+	s.mu.Lock()
+	w := s.files[Answers].w
+	s.mu.Unlock()
+	return writeError(w.Sync())
+}
+
+// Close makes everything durable and frees the lock.
+func (s *Store) Close() error {
+	var err error
+	for _, f := range s.files {
+		err = errors.Join(err, f.close())
+	}
+	return writeError(errors.Join(err, s.spare.release(), s.lock.release()))
+}
