@@ -47,7 +47,8 @@ func ClassifyBody(status int, header http.Header, body []byte) Failure {
 	var meter wire.Meter
 	meter.Start(described)
 	meter.Write(body)
-	meter.Usage() // decodes a compressed body
+	meter.Write([]byte("\n\n")) // ends an event that was stored without its blank line
+	meter.Usage()               // decodes a compressed body
 	fault, failed := meter.Fault()
 	if !failed {
 		return Failure{}

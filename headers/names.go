@@ -19,6 +19,7 @@ const (
 	roleReset
 	roleResetAfter
 	roleWindow
+	roleRenewal // Azure's word for the window
 	roleCost
 
 	// Headers that speak for the whole response.
@@ -38,7 +39,7 @@ const (
 
 var roleWords = map[string]role{
 	"limit": roleLimit, "remaining": roleRemaining, "reset": roleReset, "resetafter": roleResetAfter,
-	"renewalperiod": roleWindow, "window": roleWindow, "period": roleWindow, "interval": roleWindow,
+	"renewalperiod": roleRenewal, "window": roleWindow, "period": roleWindow, "interval": roleWindow,
 	"cost": roleCost,
 }
 

@@ -91,7 +91,7 @@ func byRank(a, b draft) int {
 	if len(a.name) != len(b.name) {
 		return len(a.name) - len(b.name)
 	}
-	return strings.Compare(a.key, b.key)
+	return strings.Compare(b.key, a.key) // X-RateLimit before RateLimit, which gateways add
 }
 
 // resolve turns drafts into the limits of a Report.
@@ -153,11 +153,10 @@ func (d *draft) readTimes(l *Limit, c *clock) {
 	if m, ok := c.read(d.values[roleResetAfter]); ok {
 		l.Reset, l.ResetStep = known(m.after), m.step
 	}
-	if d.values[roleWindow] == "" {
-		return
+	if stated := cmp.Or(d.values[roleRenewal], d.values[roleWindow]); stated != "" {
+		l.Window = cmp.Or(span(stated), l.Window)
 	}
-	l.Window = cmp.Or(span(d.values[roleWindow]), l.Window)
-	if d.dialect != ietf && resetIsMillis(l) {
+	if d.values[roleRenewal] != "" && resetIsMillis(l) {
 		l.Reset.Value, l.ResetStep = l.Reset.Value/1000, time.Millisecond
 	}
 }

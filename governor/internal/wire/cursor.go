@@ -62,8 +62,10 @@ func (c *cursor) text() (raw []byte, size int) {
 	rest := c.data[c.pos:]
 	i := 0
 	for {
-		run := plainRun(rest[i:])
-		i, size = i+run, size+run
+		if i < len(rest) && rest[i] != '\\' { // escapes often come in runs
+			run := plainRun(rest[i:])
+			i, size = i+run, size+run
+		}
 		if i == len(rest) || rest[i] == '"' {
 			break
 		}

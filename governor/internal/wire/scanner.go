@@ -104,8 +104,9 @@ func (s *scanner) readDigit(b byte) bool {
 	case s.inNumber:
 		if s.number <= maxCount {
 			s.counts[s.counter] = max(s.counts[s.counter], s.number)
-			s.counted = s.counted || !s.opening && s.counter >= outputCount && s.number > 0
-			s.outputFinal = s.outputFinal || !s.opening && s.counter >= outputCount
+			if s.counter >= outputCount && !s.opening {
+				s.counted, s.outputFinal = true, true
+			}
 		}
 		s.next = elsewhere
 	}
@@ -289,11 +290,11 @@ func (s *scanner) keep(p []byte) {
 
 // conclude acts on a document that has been read, in whatever order its members came.
 func (s *scanner) conclude() {
-	if s.counted {
+	if s.counted && s.reported().Output > 0 {
 		s.textBytes, s.textPieces = 0, 0
 	}
 	if s.failed || s.hasError {
-		s.noteFault(append(s.kept, '}'))
+		s.noteFault()
 	}
 	s.finished = s.finished || s.last
 	s.kept = s.kept[:0]
@@ -302,11 +303,14 @@ func (s *scanner) conclude() {
 
 // noteFault keeps the first error that says anything. Azure announces a
 // failure in one event and gives its reason in the next.
-func (s *scanner) noteFault(body []byte) {
+func (s *scanner) noteFault() {
 	if s.fault != nil && !s.fault.isBlank() {
 		return
 	}
-	if fault := ParseError(body); s.failed || !fault.isBlank() {
+	if len(s.kept) > 0 {
+		s.kept = append(s.kept, '}')
+	}
+	if fault := ParseError(s.kept); s.failed || !fault.isBlank() {
 		s.fault, s.finished = &fault, true
 	}
 }

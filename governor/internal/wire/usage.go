@@ -25,7 +25,7 @@ const (
 	cacheWriteCount
 	cachedCount // a part of the prompt or input count
 	toolPromptCount
-	outputCount
+	outputCount  // this and the rest cover output
 	thoughtCount // outside the output count
 	totalCount
 	counters
@@ -65,7 +65,8 @@ type tally struct {
 	textBytes, textPieces int
 }
 
-func (t *tally) usage() Usage {
+// reported returns the server's own counts, whatever its dialect.
+func (t *tally) reported() Usage {
 	n := &t.counts
 	u := Usage{Input: n[promptCount], Output: n[outputCount] + n[thoughtCount]}
 	if u.Input == 0 {
@@ -81,6 +82,11 @@ func (t *tally) usage() Usage {
 		// xAI counts reasoning in the total but not in the output.
 		u.Output = max(u.Output, n[totalCount]-u.Input)
 	}
+	return u
+}
+
+func (t *tally) usage() Usage {
+	u := t.reported()
 	u.OutputKnown = t.outputFinal && t.textBytes == 0 && u.Input+u.Output > 0
 	// No piece of a stream is less than a token.
 	u.Output += max(math.Ceil(float64(t.textBytes)/bytesPerToken), float64(t.textPieces))
