@@ -65,7 +65,7 @@ func classifySDKError(err sdkError) Failure {
 	}
 	status := exportedField[int](value, "StatusCode")
 	body := []byte(err.RawJSON())
-	resp := exportedField[*http.Response](value, "Response")
+	resp := exportedField[*http.Response](value, "Response") //nolint:bodyclose // The SDK has closed it.
 	if resp == nil {
 		return classifyFault(status, nil, wire.ParseError(body))
 	}

@@ -180,6 +180,18 @@ type fakeSDKError struct {
 func (*fakeSDKError) Error() string     { return "API error" }
 func (e *fakeSDKError) RawJSON() string { return e.raw }
 
+// refusedLocally stands for the governor's own errors, which wrap a context's.
+type refusedLocally struct{ error }
+
+func (e refusedLocally) Unwrap() error  { return e.error }
+func (refusedLocally) failure() Failure { return Failure{Kind: KindDailyLimit} }
+
+func TestAResponseExplainsAnErrorThatSaysNothing(t *testing.T) {
+	if got := Classify(&http.Response{StatusCode: 429}, errors.New("json: cannot unmarshal string")); got.Kind != KindRateLimited {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestClassifyErrors(t *testing.T) {
 	sent := func(err error) error { return &url.Error{Op: "Post", URL: "https://example.com", Err: err} }
 	unavailable := Failure{Kind: KindUnavailable, Temporary: true}
@@ -189,6 +201,7 @@ func TestClassifyErrors(t *testing.T) {
 		want Failure
 	}{
 		{"none", nil, Failure{}},
+		{"our own", sent(refusedLocally{context.DeadlineExceeded}), Failure{Kind: KindDailyLimit}},
 		{"cancelled", sent(context.Canceled), Failure{Kind: KindCanceled}},
 		{"deadline", context.DeadlineExceeded, Failure{Kind: KindTimeout, Temporary: true}},
 		{"read timeout", &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded}, Failure{Kind: KindTimeout, Temporary: true}},
