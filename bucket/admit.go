@@ -1,0 +1,142 @@
+package bucket
+
+import (
+	"math"
+	"time"
+
+	"github.com/pacer/pacer/headers"
+)
+
+const (
+	// A wait that rests on one surprising reading is checked with a real call
+	// after recheckSoon seconds, and any wait after recheckLate.
+	recheckSoon = 2 * minute
+	recheckLate = 3600.0
+
+	baseMargin  = 0.02 // share of a bucket kept against jitter
+	shiftMargin = 0.05 // at most this share is kept against a change of rules
+)
+
+// scoutTimes are the seconds after the first reading at which one kept-back call
+// each is let go, to find out whether an unstated window is under a minute.
+var scoutTimes = []float64{2, 11}
+
+// Wait returns how long a call should wait. It is zero when the call may go. A
+// reading or a settlement changes the answer.
+//
+// A call is sent when the level covers it and a margin. The margin is paid once,
+// not per minute: above it, calls leave at the full rate of refill. A call larger
+// than the limit goes when the limit is full.
+func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
+	if c.Amount <= 0 {
+		return 0
+	}
+	at := l.clock(now)
+	unconfirmed := max(0, l.spent-l.last.spent)
+	wait := l.waitForTrust(at, c.Amount, unconfirmed)
+	if l.kind == Continuous {
+		wait = max(wait, l.waitForBucket(now, c, unconfirmed))
+	} else {
+		wait = max(wait, l.waitForWindow(now, c, unconfirmed))
+	}
+	if wait <= 0 {
+		return 0
+	}
+	return duration(min(wait, l.recheckIn(at)))
+}
+
+// Soonest returns the least time in which calls that cost total can all be sent,
+// the last of them costing last.
+func (l *Limit) Soonest(now time.Time, total, last float64) time.Duration {
+	at := l.clock(now)
+	if last <= 0 || l.recheckIn(at) <= 0 {
+		return 0
+	}
+	kept := l.reserve * l.size
+	total, last = total-last+min(last+kept, l.size), min(last+kept, l.size)
+	short := total - l.Level(now)
+	switch {
+	case short <= 0:
+		return 0
+	case l.kind == Continuous:
+		return duration(short / l.bucket.rate)
+	}
+	windows := math.Ceil(total/l.size) - 1
+	wait := l.window.wait(l.size, at, l.size-min(total, l.size))
+	if windows > 0 {
+		wait = l.window.wait(l.size, at, l.size-min(last, l.size)) + math.Ceil(short/l.size-1)*l.length
+	}
+	return duration(wait)
+}
+
+func (l *Limit) recheckIn(at float64) float64 {
+	after := recheckSoon
+	if l.trusted {
+		after = recheckLate
+	}
+	// A debt that we ran up ourselves needs no check.
+	return max(l.readAt, l.checkedAt) + max(after, 2*min(l.length, minute)) - at
+}
+
+// waitForTrust holds a young limit near its refill rate, which wastes nothing,
+// until readings confirm our costs and show whether we are alone.
+func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
+	if unconfirmed == 0 || l.stampedLate {
+		return 0
+	}
+	rate := l.size / min(l.length, minute)
+	return (unconfirmed+amount-l.size/100-3*l.last.spent)/rate - (at - l.born)
+}
+
+func (l *Limit) waitForBucket(now time.Time, c Cost, unconfirmed float64) float64 {
+	b, at, span := l.bucket, l.clock(now), l.span()
+	unseen := l.crowd.unseen(unconfirmed, at-l.last.at, b.rate)
+	margin := baseMargin*span + min(0.7*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
+	kept := l.reserve*l.size + unseen
+	need := c.Amount + margin + kept
+	if need > l.size {
+		need = max(l.size, min(c.Amount, l.size)+baseMargin*span, min(c.Amount+unseen, 2*l.size))
+	}
+	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), b.rate)
+	return max(b.Wait(now, need).Seconds(), eased)
+}
+
+func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float64 {
+	at := l.clock(now)
+	if l.chargedLate {
+		// The server admits against finished calls only. The bucket keeps our own
+		// pace to the limit, and the margin covers calls that finish on the way.
+		margin := min(l.held, baseMargin*l.size+2*l.typical) + l.caution + l.reserve*l.size
+		paced := l.bucket.Wait(now, min(c.Amount, l.size)).Seconds()
+		return max(paced, l.window.wait(l.size, at, max(0, l.size-c.Amount-margin)))
+	}
+
+	// Here a margin is lost in every window, so it covers only what is in doubt.
+	margin := l.reserve*l.size + l.doubt(c, unconfirmed) + l.crowd.unseen(unconfirmed, 0, 0)
+	wait := l.window.wait(l.size, at, max(0, l.size-c.Amount-margin))
+	if l.window.stated == 0 && !l.window.boundary.known {
+		for i, after := range scoutTimes {
+			kept := float64(len(scoutTimes)-i) * c.Amount
+			if left := l.born + after - at; left > 0 && 4*kept < l.size && l.Level(now) < c.Amount+margin+kept {
+				wait = max(wait, left)
+			}
+		}
+	}
+	return wait
+}
+
+// doubt is the margin against low estimates, whose errors partly cancel.
+func (l *Limit) doubt(c Cost, unconfirmed float64) float64 {
+	if l.unit == headers.Requests {
+		return l.caution
+	}
+	if l.stampedLate {
+		unconfirmed = l.held
+	}
+	spread := c.Error * math.Sqrt(c.Amount*c.Amount+l.typical*unconfirmed)
+	return l.caution + min(spread, max(c.Error*c.Amount, l.size/5))
+}
+
+// span is the size that margins are shares of: at most a minute's refill, so that
+// a daily limit does not keep back an hour's worth.
+func (l *Limit) span() float64 { return l.size * min(1, minute/l.length) }

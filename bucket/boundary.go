@@ -1,0 +1,95 @@
+package bucket
+
+import (
+	"math"
+	"time"
+
+	"github.com/pacer/pacer/headers"
+)
+
+// boundary works out when the server's current window ends, from resets that are
+// rounded and stale. All times are seconds on the Limit's clock.
+type boundary struct {
+	known   bool
+	early   float64 // not before this
+	likely  float64 // if resets are stamped at admission, as they usually are
+	sure    float64 // even if they are stamped with the response
+	step    float64 // resolution of the reset
+	crossed bool    // a second window has been seen
+
+	length   float64 // of a window: the longest recent reset
+	lengthAt float64
+
+	origin     time.Time // on the server's clock, at the latest
+	lateness   float64   // learnt from calls that came back too soon
+	openedByUs float64   // the end if our first call opened the window, or 0
+}
+
+// note takes in the reset of a call sent at the given time, and reports whether
+// it belongs to the window now followed. Only the newest call can start another.
+func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (current bool) {
+	reset, step := r.Reset.Value.Seconds(), r.ResetStep.Seconds()
+	early, likely, sure := sent+reset-step, sent+reset, now+reset
+	if !r.ResetAt.IsZero() {
+		sure = b.onOurClock(now, r)
+		early, likely = sure-step-1, sure
+	}
+	if b.known && early <= b.sure+reorderSpan/4 && sure >= b.early-reorderSpan/4 {
+		b.early, b.likely, b.sure = max(b.early, early), min(b.likely, likely), min(b.sure, sure)
+		return true
+	}
+	if !newest {
+		return false
+	}
+
+	b.crossed, b.known = b.known, true
+	b.early, b.likely, b.sure, b.step, b.openedByUs = early, likely, sure, step, 0
+	length := math.Ceil(likely - sent - 0.01)
+	if !r.ResetAt.IsZero() && now-sent < reorderSpan {
+		// A window that opens with a call ends between two whole seconds, and its
+		// reset is rounded up. Waiting for that would lose a second every window.
+		if length = math.Round(reset); math.Mod(length, 10) != 0 {
+			length--
+		}
+		if b.crossed && sent+length >= early {
+			b.openedByUs = sent + length
+		}
+	}
+	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
+		length = minutes
+	}
+	if length >= b.length || now-b.lengthAt > 4*minute {
+		b.length, b.lengthAt = max(length, 1), now
+	}
+	return true
+}
+
+// onOurClock converts an absolute reset. Date is cut to whole seconds, so each
+// response bounds the clocks' offset from one side, and the tightest bound wins.
+func (b *boundary) onOurClock(now float64, r headers.Limit) float64 {
+	origin := r.ResetAt.Add(-r.Reset.Value - duration(now))
+	if gap := b.origin.Sub(origin); gap < 0 || gap > 1500*time.Millisecond {
+		b.origin = origin
+	}
+	return r.ResetAt.Sub(b.origin).Seconds()
+}
+
+// end returns the earliest time at which a call is safe to send in the next window.
+func (b *boundary) end() float64 {
+	likely := b.likely
+	if b.early > likely+reorderSpan {
+		likely = b.sure // the resets disagree by their latency, so they were stamped late
+	}
+	if b.openedByUs > 0 {
+		likely = min(likely, b.openedByUs)
+	}
+	return min(likely+b.lateness, b.sure+min(b.lateness, b.step)) + jitter(b.length)
+}
+
+// cameTooSoon notes a refusal of a call that counted on quota having returned.
+func (b *boundary) cameTooSoon(window float64) {
+	b.lateness = min(max(4*b.lateness, 0.05), max(1, window/20))
+}
+
+// jitter allows for one call reaching the server faster than another did.
+func jitter(window float64) float64 { return min(0.01+window/500, 0.25) }

@@ -1,0 +1,186 @@
+package bucket
+
+import (
+	"time"
+
+	"github.com/pacer/pacer/headers"
+)
+
+// reorderSpan is how many seconds apart two calls can be sent and still reach the
+// server in the other order.
+const reorderSpan = 0.2
+
+// Limit follows one limit that a server reports.
+//
+// It runs open loop: calls are charged as they are sent. A response's headers are
+// old news, so [Limit.Observe] takes them as the level when that call was sent,
+// and replays what has happened since. Each call in flight is thus counted once,
+// in constant time.
+type Limit struct {
+	epoch   time.Time // zero on the clock of seconds used within
+	born    float64   // when the first reading arrived
+	unit    headers.Unit
+	reserve float64
+
+	size       float64
+	sizeStated bool
+	kind       Kind
+	length     float64 // seconds in which the whole size returns
+
+	bucket *Bucket // the model of a Continuous limit
+	refill refill
+	window window // the model of the other kinds
+	crowd  crowd
+
+	stampedLate bool // readings show the count at completion
+	chargedLate bool // and nothing is counted before then
+
+	calls     uint64
+	spent     float64 // running total of charges
+	held      float64 // charged for calls in flight, perhaps not yet by the server
+	typical   float64 // recent mean charge
+	last      Ticket  // of the newest call whose reading was applied
+	remaining float64 // in that reading
+	readAt    float64 // when it arrived
+	newest    float64 // remaining in the reading that arrived last
+	trusted   bool    // it agreed with what we expected
+	caution   float64 // extra margin after refusals
+	checkedAt float64 // when a call last went out
+}
+
+// Cost is what one call draws on a limit.
+type Cost struct {
+	Amount float64
+	Held   float64 // the part of Amount that is a guess at output, to be settled
+	Error  float64 // by what share of itself an estimate like this may be low
+}
+
+// Ticket ties a call's response to the state in which it was sent.
+type Ticket struct {
+	cost    Cost
+	call    uint64
+	at      float64
+	spent   float64
+	logged  float64 // spent, without settlements
+	held    float64
+	filling float64
+	drop    float64 // by how much its reading was below the one before
+	read    bool
+	settled bool
+}
+
+// NewLimit starts to follow a limit from its first reading, which must have a
+// known Remaining. Charge the calls already sent, the first of them at since,
+// and then pass the reading to [Limit.Observe]. The share reserve of the limit is
+// left for others.
+func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit {
+	l := &Limit{epoch: since, unit: first.Unit, reserve: reserve, stampedLate: first.Unit == headers.OutputTokens}
+	l.born = l.clock(now)
+	if first.Reset.Known {
+		l.window.best = 1
+	}
+	if first.Cost.Known {
+		l.stampedLate, l.chargedLate = true, true
+	}
+	l.readShape(l.born, l.born, 0, first)
+	l.refill = refill{} // Observe shows it the same reading again
+	l.bucket = New(since, l.size, l.size/l.length)
+	l.remaining, l.newest = l.size, l.size
+	return l
+}
+
+// StampedLate reports whether readings show the count when their call completed,
+// its output included, and not when it was admitted.
+func (l *Limit) StampedLate() bool { return l.stampedLate }
+
+// Share says whether processes that use this limit divide it by other means. If
+// so, the Limit does not ease off for them.
+func (l *Limit) Share(shared bool) { l.crowd.managed = shared }
+
+// Kind returns the algorithm that best explains the readings.
+func (l *Limit) Kind() Kind { return l.kind }
+
+// Size returns the whole limit, and whether the server stated it. If not, it is
+// the most that was ever seen to remain.
+func (l *Limit) Size() (size float64, stated bool) { return l.size, l.sizeStated }
+
+// Window returns the time in which the whole limit returns.
+func (l *Limit) Window() time.Duration { return duration(l.length).Round(time.Millisecond) }
+
+// Level returns what is believed to remain.
+func (l *Limit) Level(now time.Time) float64 {
+	if l.kind == Continuous {
+		return l.bucket.Level(now)
+	}
+	w := &l.window
+	return l.size - w.used(shapes[w.best], l.size, w.latest, l.clock(now), w.history.total)
+}
+
+// Charge records a call that is being sent.
+func (l *Limit) Charge(now time.Time, c Cost) Ticket {
+	at := l.clock(now)
+	l.bucket.Charge(now, c.Amount)
+	if l.chargedLate {
+		c.Held = c.Amount
+	} else {
+		l.record(at, c.Amount)
+	}
+	l.calls++
+	l.held += c.Held
+	l.typical += (c.Amount - l.typical) / float64(min(l.calls, 32))
+	l.crowd.owed += c.Amount
+	l.checkedAt = at
+	return Ticket{cost: c, call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling}
+}
+
+// Refund gives back the charge of a call that the server did not take.
+func (l *Limit) Refund(now time.Time, t *Ticket) {
+	if t.settled {
+		return
+	}
+	// The running total keeps the charge: later readings already lack it.
+	t.settled = true
+	l.held = max(0, l.held-t.cost.Held)
+	l.bucket.Charge(now, -t.cost.Amount)
+}
+
+// Settle ends a call that used the given input and output. The held part of its
+// charge gives way to the real output. The rest stands once a reading has shown
+// what the server counted, since servers often count by an estimate of their own.
+// It returns what this adds to the charge.
+func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra float64) {
+	if t.settled {
+		return 0
+	}
+	t.settled = true
+	l.held = max(0, l.held-t.cost.Held)
+	if l.unit == headers.Tokens && l.refill.fits == 0 && output > 0 && t.drop == input+output {
+		// Only a count taken at completion can include the output to the token.
+		l.stampedLate, l.chargedLate = true, true
+		return 0
+	}
+
+	switch {
+	case l.chargedLate && t.cost.Held == t.cost.Amount:
+		l.bucket.Charge(now, input+output-t.cost.Amount)
+		if !t.read {
+			l.record(l.clock(now), input+output)
+		}
+	case t.cost.Held > 0:
+		extra = output - t.cost.Held
+	case !t.read && t.call > l.last.call && l.unit != headers.OutputTokens:
+		extra = max(0, input-t.cost.Amount)
+	}
+	if extra = min(extra, l.size); extra != 0 { // the next reading shows any more
+		l.bucket.Charge(now, extra)
+		l.spent += extra
+	}
+	return extra
+}
+
+func (l *Limit) record(at, amount float64) {
+	l.spent += amount
+	l.window.history.add(at, amount, max(l.length, minute))
+}
+
+func (l *Limit) clock(now time.Time) float64 { return now.Sub(l.epoch).Seconds() }

@@ -1,0 +1,221 @@
+package bucket
+
+import (
+	"math"
+	"time"
+
+	"github.com/pacer/pacer/headers"
+)
+
+// Observe recalibrates from the reading in the response to t's call. Remaining
+// must be known. If the server refused the call, refund it first.
+//
+// It returns what the server counted between the previous reading and this one,
+// if that can be told.
+func (l *Limit) Observe(now time.Time, t *Ticket, r headers.Limit, refused bool) (counted float64, ok bool) {
+	at := l.clock(now)
+	t.read, t.drop, l.newest = true, l.newest-r.Remaining.Value, r.Remaining.Value
+	seen := *t
+	if l.stampedLate {
+		seen = l.stampNow(now, t, r)
+	}
+	newest := seen.call > l.last.call || l.stampedLate
+	if !newest {
+		if l.kind != Continuous {
+			l.observeStraggler(at, seen, r)
+		}
+		return 0, false
+	}
+
+	first, oldSize := l.last.call == 0, l.size
+	l.readShape(at, at-t.at, t.cost.Amount, r)
+	l.bucket.Resize(now, l.size, l.size/l.length)
+	before := l.Level(now)
+	ours := seen.spent - l.last.spent
+	if refused {
+		ours -= t.cost.Amount
+	}
+
+	earlier, later := l.neighbours(seen)
+	var theirs float64
+	if !l.chargedLate || l.kind == Continuous {
+		theirs = l.correctBucket(now, seen, r, ours, earlier)
+	}
+	if _, sure := l.refill.window(at, l.size); sure {
+		l.window.latest = anchor{at: seen.at, spent: seen.logged, used: l.size - r.Remaining.Value}
+		l.window.trial = l.window.latest
+	} else if miss := l.correctWindow(at, seen, r, earlier, later, refused); l.kind != Continuous {
+		theirs = miss
+	}
+
+	noise := 2*r.Rounding + 1 + earlier + later + seen.held*btof(!l.stampedLate)
+	resized := l.sizeStated && l.size != oldSize
+	switch {
+	case first:
+		l.crowd.at, l.crowd.hunch = seen.at, clamp((theirs-noise+1)/max(ours, 1e-9)*2, 0, 20)
+	case !resized:
+		l.crowd.note(seen.at, ours, theirs, noise)
+	}
+	l.caution *= math.Exp(-(at - l.readAt) / (3 * minute))
+	hadRoom := l.remaining >= t.cost.Amount
+	l.trusted = !first && !resized && math.Abs(l.Level(now)-before) <= l.size/4 && (hadRoom || refused)
+	l.last, l.remaining, l.readAt = seen, r.Remaining.Value, at
+	return ours + theirs, !first && !resized && !refused && !l.stampedLate
+}
+
+// Exhausted records that this limit was the cause of a refusal of t's call, and
+// widens the margin. Call it once for a burst of refusals.
+func (l *Limit) Exhausted(t *Ticket) {
+	if l.kind == SlidingWindow {
+		l.window.boundary.cameTooSoon(l.length)
+	}
+	if l.kind == Continuous || l.unit != headers.Requests {
+		l.caution = min(l.caution+max(t.cost.Amount, l.typical)/2, l.span()/10)
+	}
+}
+
+// Recost tells the Limit that calls are costed by another rule from now on, so
+// that the old rule's errors are not taken for a crowd.
+func (l *Limit) Recost() { l.crowd = crowd{at: l.crowd.at, hunch: l.crowd.ratio} }
+
+// stampNow returns the ticket of a call sent this instant, which is what a count
+// taken at completion is compared with.
+func (l *Limit) stampNow(now time.Time, t *Ticket, r headers.Limit) Ticket {
+	at := l.clock(now)
+	if l.chargedLate && t.cost.Held == t.cost.Amount && !t.settled {
+		charge := t.cost.Amount
+		if r.Cost.Known {
+			charge = r.Cost.Value
+		}
+		l.record(at, charge)
+	}
+	l.bucket.Level(now)
+	return Ticket{call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling}
+}
+
+// readShape updates the size, kind and window from a reading.
+func (l *Limit) readShape(at, age, cost float64, r headers.Limit) {
+	size := max(l.size, r.Remaining.Value+cost, 1)
+	l.sizeStated = r.Limit.Known && r.Limit.Value > 0 && r.Limit.Value >= r.Remaining.Value-r.Rounding
+	if l.sizeStated {
+		size = max(r.Limit.Value, 1)
+	}
+	if size != l.size {
+		l.refill.fits = 0
+	}
+	l.size = size
+	l.window.stated = r.Window.Seconds()
+	if l.sizeStated {
+		l.refill.note(at, age, size, r)
+	}
+	l.pickKind(at)
+}
+
+func (l *Limit) pickKind(at float64) {
+	if length, ok := l.refill.window(at, l.size); ok {
+		l.kind, l.length = Continuous, length
+		return
+	}
+	best := shapes[l.window.best]
+	l.kind, l.length = best.kind, l.window.length(best)
+}
+
+// neighbours returns the cost of the calls sent just before and just after t's,
+// which the server may have counted in either order.
+func (l *Limit) neighbours(t Ticket) (earlier, later float64) {
+	h := &l.window.history
+	earlier = t.logged - t.cost.Amount - h.upTo(t.at-reorderSpan)
+	return max(0, earlier), max(0, h.upTo(t.at+reorderSpan)-t.logged)
+}
+
+// correctBucket moves the bucket to what the reading implies for now, and returns
+// what others seem to have spent since the last reading.
+func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours, earlier float64) (theirs float64) {
+	b := l.bucket
+	level, then := b.Level(now), r.Remaining.Value-r.Rounding
+	since := b.rate*(b.filling-t.filling) - (l.spent - t.spent)
+
+	// Bad news is taken whole. Good news may only mean that the server had not yet
+	// counted something, or that it stamped the reading later than we think.
+	high := then + since
+	low := min(high, then) - earlier - t.held
+	if then <= 0 {
+		low = math.Inf(-1) // an empty bucket may hide a debt
+		if shortest, _ := timeToFull(0, r); r.Reset.Known && l.refill.misfits == 0 && shortest < 2*l.length {
+			high = min(high, l.size-b.rate*shortest+since)
+		}
+	}
+	corrected := clamp(level, low, high)
+	b.set(now, corrected)
+	if l.stampedLate {
+		return level - corrected - r.Rounding*btof(level > corrected)
+	}
+	return l.remaining - r.Remaining.Value + b.rate*(t.filling-l.last.filling) - ours
+}
+
+// correctWindow anchors the window models at the reading, and returns by how much
+// the server's count was above the prediction.
+func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, later float64, refused bool) float64 {
+	w := &l.window
+	seen := anchor{at: t.at, spent: t.logged, used: l.size - r.Remaining.Value}
+	if r.Reset.Known {
+		w.boundary.note(at, t.at, r, true)
+		if refused && t.at >= w.latest.end && w.boundary.early <= w.latest.end {
+			w.boundary.cameTooSoon(l.length)
+		}
+		seen.early, seen.end = w.boundary.early, max(w.boundary.end(), t.at+historyGrain)
+		for _, a := range []*anchor{&w.latest, &w.trial} {
+			if a.end > 0 && a.end > seen.early {
+				a.early, a.end = seen.early, seen.end
+			}
+		}
+	}
+
+	predict := func() float64 { return w.used(shapes[w.best], l.size, w.latest, seen.at, seen.spent) }
+	tolerance := r.Rounding + earlier + later + 1
+	costError := 0.3 * btof(l.unit != headers.Requests && !l.chargedLate)
+	if l.last.call == 0 {
+		w.trial = seen
+	} else if refused || seen.at-w.trial.at >= l.length/20 || math.Abs(predict()-seen.used) > l.size/10+tolerance {
+		w.judge(l.size, seen, tolerance, costError)
+	}
+	l.pickKind(at)
+
+	predicted := predict()
+	low, high := seen.used-later, seen.used+earlier+r.Rounding
+	if !l.chargedLate {
+		high += t.held
+	}
+	if refused {
+		low = seen.used
+	}
+	if r.Remaining.Value == 0 && l.chargedLate {
+		high = math.Inf(1) // the count may be past the limit
+	}
+	seen.used = clamp(predicted, low, high)
+	w.latest = seen
+	return seen.used - predicted
+}
+
+// observeStraggler uses a reading older than the anchor. Within one burst the
+// lowest remaining is the truth, whichever call it came with.
+func (l *Limit) observeStraggler(at float64, t Ticket, r headers.Limit) {
+	w := &l.window
+	if r.Reset.Known {
+		if !w.boundary.note(at, t.at, r, false) {
+			return
+		}
+		w.latest.early, w.latest.end = w.boundary.early, w.boundary.end()
+	}
+	if t.at >= w.latest.at-reorderSpan {
+		after := max(0, w.history.upTo(t.at+reorderSpan)-w.latest.spent)
+		w.latest.used = max(w.latest.used, l.size-r.Remaining.Value-after)
+	}
+}
+
+func btof(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}

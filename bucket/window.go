@@ -1,0 +1,145 @@
+package bucket
+
+import (
+	"cmp"
+	"math"
+)
+
+// Kind is the algorithm behind a limit.
+type Kind string
+
+// The kinds of limit that can be told apart.
+const (
+	Continuous     Kind = "bucket"          // refills steadily; GCRA is the same
+	FixedWindow    Kind = "fixed window"    // all quota returns at the reset
+	SlidingWindow  Kind = "sliding window"  // each charge returns one window later
+	SlidingCounter Kind = "sliding counter" // the last window's count fades over this one
+	Concurrency    Kind = "concurrency"     // a slot returns when its call ends
+)
+
+// shape is one guess at how quota returns. A zero length means the window that
+// the headers state or suggest.
+type shape struct {
+	kind   Kind
+	length float64
+}
+
+// The first two are the cautious choices for limits without and with a reset.
+// Those with a length of their own compete only when no window is stated.
+var shapes = [...]shape{
+	{SlidingWindow, 0}, {SlidingCounter, 0}, {FixedWindow, 0}, {Continuous, 0},
+	{SlidingWindow, minute}, {Continuous, minute}, {SlidingWindow, 10}, {SlidingWindow, 1},
+}
+
+// anchor is what the server had counted at one point in our history.
+type anchor struct {
+	at, spent  float64 // when, and our running total then
+	used       float64
+	early, end float64 // bounds on the end of its window
+}
+
+// window predicts a limit that is not known to be a bucket. Every shape predicts
+// each reading from an earlier one, and the shape that errs least is in force.
+type window struct {
+	history  history
+	boundary boundary
+	stated   float64 // seconds, or 0
+
+	latest anchor // predictions start here
+	trial  anchor // the shapes' next test starts here
+	errors [len(shapes)]float64
+	best   int
+}
+
+// length returns the seconds over which s returns quota.
+func (w *window) length(s shape) float64 {
+	seen := w.boundary.length
+	if !w.boundary.crossed {
+		seen = max(seen, minute) // we may have joined the first window near its end
+	}
+	return cmp.Or(s.length, w.stated, seen)
+}
+
+// used predicts the server's count at a time when our running total is spent.
+func (w *window) used(s shape, size float64, from anchor, at, spent float64) float64 {
+	length := w.length(s)
+	since := spent - from.spent
+	switch s.kind {
+	case Continuous:
+		return max(0, from.used+since-size*(at-from.at)/length)
+	case FixedWindow:
+		if at < from.end {
+			return from.used + since
+		}
+		return spent - min(spent, max(from.spent, w.history.upTo(max(from.early, at-length))))
+	case SlidingCounter:
+		return w.counted(size, length, from, at) + since
+	}
+
+	span := length + jitter(length) + w.boundary.lateness
+	expired := min(spent, w.history.upTo(at-span))
+	if expired >= from.spent && at-span >= from.at {
+		return spent - expired
+	}
+	// What the server counted beyond our own calls, allowing for low estimates, is
+	// someone else's, and may not return for a whole window.
+	ours := from.spent - w.history.upTo(from.at-span)
+	if ours <= 0 {
+		return from.used + since
+	}
+	return from.used - min(from.used, 1.3*ours)*(1-max(0, from.spent-expired)/ours) + since
+}
+
+// counted returns how much of from.used a sliding counter still holds.
+func (w *window) counted(size, length float64, from anchor, at float64) float64 {
+	current := clamp(from.spent-w.history.upTo(from.early-length), 0, from.used)
+	left := max(from.end-from.at, 1e-3)
+	fading := min(from.used-current, size*left/length)
+	if at < from.end {
+		return from.used - fading*(at-from.at)/left
+	}
+	// Calls made between the anchor and the boundary fade with the rest.
+	later := max(0, w.history.upTo(from.end)-from.spent)
+	return (from.used-fading+later)*max(0, 1-(at-from.end)/length) - later
+}
+
+// judge scores every shape against a reading that may be off by tolerance, plus
+// the given share of what we spent.
+func (w *window) judge(size float64, seen anchor, tolerance, costError float64) {
+	from := w.trial
+	w.trial = seen
+	tolerance += costError * (seen.spent - from.spent)
+	keep := math.Exp(-(seen.at - from.at) / (3 * w.length(shape{})))
+	for i, s := range shapes {
+		miss := math.Abs(w.used(s, size, from, seen.at, seen.spent) - seen.used)
+		w.errors[i] = w.errors[i]*max(keep, 0.3) + max(0, min(miss, size)-tolerance)
+	}
+	for i, s := range shapes {
+		needsReset := s.kind == FixedWindow || s.kind == SlidingCounter
+		if needsReset && !w.boundary.known || s.length > 0 && w.stated > 0 {
+			continue
+		}
+		if w.errors[i] < 0.6*w.errors[w.best]-size/100 {
+			w.best = i
+		}
+	}
+}
+
+// wait returns the seconds until the count falls to at most the given one.
+func (w *window) wait(size, now, most float64) float64 {
+	fits := func(at float64) bool {
+		return w.used(shapes[w.best], size, w.latest, at, w.history.total) <= most+1e-6
+	}
+	if fits(now) {
+		return 0
+	}
+	early, late := now, max(now, w.latest.end)+1.2*w.length(shapes[w.best])+2
+	for late-early > 1e-3 {
+		if middle := (early + late) / 2; fits(middle) {
+			late = middle
+		} else {
+			early = middle
+		}
+	}
+	return late - now
+}
