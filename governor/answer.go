@@ -1,0 +1,179 @@
+package governor
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/bucket"
+	"github.com/pacer/pacer/headers"
+)
+
+const (
+	// longestPause bounds what one reply can do. No daily limit needs more.
+	longestPause = 25 * time.Hour
+	// dailyRecheck is when to try again after a daily limit that names no end.
+	dailyRecheck = 4 * time.Minute
+)
+
+// response is what the head of a response says.
+type response struct {
+	status  int
+	report  headers.Report
+	verdict verdict // zero for a success
+	whole   bool    // the answer was complete when the head was sent
+	paused  bool    // it has paused the scope for as long as it asks
+}
+
+// throttled reports whether the server refused the call for its rate.
+func (v *verdict) throttled() bool {
+	return v.Kind == KindRateLimited || v.Kind == KindDailyLimit ||
+		v.Kind == KindOverloaded && v.Status == http.StatusTooManyRequests
+}
+
+// answerLocked learns from the head of the response to c. It may sharpen the verdict.
+func (s *scope) answerLocked(now time.Time, c *call, r *response) {
+	v := &r.verdict
+	c.answeredAt = now
+	s.start.answered(r.status < http.StatusBadRequest || len(r.report.Limits) > 0 && !v.final())
+	if r.status < http.StatusInternalServerError && s.breaker.answered() {
+		s.noteLocked(zerolog.InfoLevel, "the server answers again", bindingBreaker, 0)
+	}
+	if v.throttled() || v.final() {
+		for i := range c.tickets {
+			c.tickets[i].limit.model.Refund(now, &c.tickets[i].Ticket)
+		}
+	}
+	if v.final() {
+		return // its headers are often junk, and nobody else should slow down
+	}
+	s.recalibrateLocked(now, c, r, v.throttled())
+	switch {
+	case v.Kind == KindRateLimited && s.oversized(c, r):
+		v.Kind, v.Temporary = KindTooLarge, false
+	case v.throttled():
+		s.throttleLocked(now, c, r)
+	case r.status < http.StatusInternalServerError:
+		s.hidden.Answered(c.mark, now.Sub(c.sentAt), s.requestRate())
+	}
+}
+
+// final reports whether the refusal is about the call or the account, not the rate.
+func (v *verdict) final() bool { return v.Kind == KindTooLarge || v.Kind == KindOutOfCredit }
+
+// oversized recognises a call above a whole limit, which some servers refuse in
+// the same words as any other.
+func (s *scope) oversized(c *call, r *response) bool {
+	for _, t := range c.tickets {
+		l := t.limit
+		size, stated := l.model.Size()
+		if cost := s.costs.on(l, &c.load); !stated || rulesFor(l.unit) == 0 || cost.Amount-cost.Held <= size {
+			continue
+		}
+		if reading, ok := r.reading(l.name); !ok || reading.Remaining.Value >= 0.9*size-reading.Rounding {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *response) reading(name string) (headers.Limit, bool) {
+	for _, l := range r.report.Limits {
+		if l.Name == name && l.Remaining.Known {
+			return l, true
+		}
+	}
+	return headers.Limit{}, false
+}
+
+// throttleLocked slows the scope after a refusal for its rate.
+func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
+	v := &r.verdict
+	c.refusals++
+	culprit := s.culprit(now, c, r)
+	if culprit != nil && !countable(culprit.limit.unit) {
+		return // only calls like this one need to wait
+	}
+
+	refusal := bucket.Refusal{
+		Explained: culprit != nil || v.Kind != KindRateLimited,
+		Hint:      min(v.RetryAfter, longestPause),
+		Tokens:    rulesFor(v.unit) > 0,
+	}
+	if v.window == time.Minute && (v.unit == headers.Requests || v.unit == headers.InputTokens) {
+		refusal.Quota = v.quota
+	}
+	wait, first := s.hidden.Refused(now, c.mark, refusal)
+	cause := bindingHidden
+	if culprit != nil {
+		if cause = culprit.limit.name; first {
+			culprit.limit.model.Exhausted(&culprit.Ticket)
+		}
+	}
+	daily := v.Kind == KindDailyLimit && !v.Temporary
+	if daily {
+		cause = bindingDailyLimit
+		if wait <= shortWait {
+			wait = dailyRecheck
+		}
+	}
+	if s.shared != nil {
+		s.shared.refused(wait, first && !refusal.Explained)
+	}
+	r.paused = true
+	if s.pauseLocked(now, wait, daily) && first {
+		level := zerolog.InfoLevel
+		if wait >= longWait {
+			level = zerolog.WarnLevel
+		}
+		s.noteLocked(level, "the server refused a call; pausing", cause, wait)
+	}
+}
+
+// pauseLocked stops the scope for a time, and reports whether that is news.
+func (s *scope) pauseLocked(now time.Time, wait time.Duration, daily bool) bool {
+	until := now.Add(wait)
+	if wait <= 0 || !until.After(s.pause.until) {
+		return false
+	}
+	// The refusals of one burst each move the end a little; one sweep serves them all.
+	sweep := until.Sub(s.pause.until) > 500*time.Millisecond
+	if s.pause = (pause{until, daily}); sweep {
+		s.sweepLocked(now)
+	}
+	return true
+}
+
+// culprit returns c's ticket on the reported limit that explains its refusal, or
+// nil if none does.
+func (s *scope) culprit(now time.Time, c *call, r *response) *ticket {
+	blamed := r.verdict.unit
+	for i := range c.tickets {
+		t := &c.tickets[i]
+		l := t.limit
+		if blamed != "" && (blamed == headers.Requests) != (l.unit == headers.Requests) {
+			continue
+		}
+		needed := s.costs.on(l, &c.load).Amount
+		size, _ := l.model.Size()
+		reading, shown := r.reading(l.name)
+		switch {
+		case !shown && needed > 0 && l.model.Level(now) < needed+size/10:
+			return t
+		case !shown:
+		case !countable(l.unit) && reading.Remaining.Value < max(needed, 1) && (needed > 0 || blamed == l.unit):
+			return t
+		case l.unit == headers.Requests && reading.Remaining.Value < 1:
+			return t
+		case countable(l.unit) && l.unit != headers.Requests &&
+			reading.Remaining.Value-reading.Rounding < min(2*needed+c.load.maxOutput, needed+size/2)+1:
+			return t
+		}
+	}
+	return nil
+}
+
+func countable(unit headers.Unit) bool {
+	return unit == headers.Requests || unit == headers.OutputTokens || rulesFor(unit) > 0
+}

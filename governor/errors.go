@@ -1,0 +1,57 @@
+package governor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// The reasons for which a Governor refuses to send a call. Test for them with
+// [errors.Is]; the details are in [Error].
+var (
+	ErrDeadline    = errors.New("the call cannot be sent before its deadline")
+	ErrMaxWait     = errors.New("the wait is longer than the maximum allowed")
+	ErrPaused      = errors.New("the server admits no calls for a long time")
+	ErrQueueFull   = errors.New("too many calls are waiting")
+	ErrCircuitOpen = errors.New("the server keeps failing")
+	ErrTooLarge    = errors.New("the call costs more than the whole limit")
+)
+
+// Error reports a call that the Governor refused to send.
+type Error struct {
+	Reason  error     // one of the Err variables
+	Scope   Scope     // where the call would have gone
+	Binding string    // the limit or state that stood in the way
+	RetryAt time.Time // when to come back; zero if waiting will not help
+}
+
+func (e *Error) Error() string {
+	text := fmt.Sprintf("governor: %v (%s)", e.Reason, e.Binding)
+	if e.RetryAt.IsZero() {
+		return text
+	}
+	return text + "; try again at " + e.RetryAt.Add(time.Second-1).UTC().Format(time.RFC3339)
+}
+
+// Unwrap returns the reason.
+func (e *Error) Unwrap() error { return e.Reason }
+
+// Is makes a deadline that cannot be met match [context.DeadlineExceeded], as it
+// would have if the call had waited.
+func (e *Error) Is(target error) bool {
+	return target == context.DeadlineExceeded && errors.Is(e.Reason, ErrDeadline)
+}
+
+func (e *Error) failure() Failure {
+	f := Failure{Kind: KindRateLimited, Temporary: true, RetryAfter: max(0, time.Until(e.RetryAt))}
+	switch {
+	case errors.Is(e.Reason, ErrTooLarge):
+		return Failure{Kind: KindTooLarge}
+	case errors.Is(e.Reason, ErrCircuitOpen):
+		f.Kind = KindUnavailable
+	case errors.Is(e.Reason, ErrPaused) && (f.RetryAfter > time.Hour || e.Binding == bindingDailyLimit):
+		f.Kind, f.Temporary = KindDailyLimit, false
+	}
+	return f
+}

@@ -1,0 +1,65 @@
+package governor
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/pacer/pacer/governor/internal/wire"
+	"github.com/pacer/pacer/headers"
+)
+
+// Permit is leave to make one call by other means than the transport, such as a
+// WebSocket or gRPC. It holds a slot until it is settled.
+type Permit struct {
+	g       *Governor
+	call    call
+	failure Failure
+}
+
+// Acquire waits until a call of the given cost may be made in scope, and charges
+// it. The error is the context's, or an [*Error]. The caller retries for itself.
+//
+// The scope is used as given, so its Account must be a name and not a key.
+func (g *Governor) Acquire(ctx context.Context, scope Scope, cost Cost) (*Permit, error) {
+	p := &Permit{g: g}
+	g.initCall(ctx, &p.call, scope, scope.Model, statedLoad(cost))
+	if err := g.admit(ctx, &p.call); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Observe reports the server's answer as an HTTP status and headers, which may be
+// nil. Only the first report before [Permit.Settle] counts.
+func (p *Permit) Observe(status int, header http.Header) {
+	now := p.g.lock()
+	defer p.g.unlock()
+	c := &p.call
+	if c.state != inFlight || !c.answeredAt.IsZero() {
+		return
+	}
+	r := response{status: status, report: headers.Parse(header, now)}
+	if status >= http.StatusBadRequest {
+		r.verdict = judge(status, header, r.report, wire.ErrorBody{})
+	}
+	c.scope.answerLocked(now, c, &r)
+	c.scope.pumpLocked(now, nil)
+	p.failure = r.verdict.Failure
+}
+
+// Settle ends the call with what it really used, and frees its slot. A call that
+// was not observed counts as a success. Settling twice is harmless.
+func (p *Permit) Settle(used Cost) {
+	now := p.g.lock()
+	c := &p.call
+	if c.state != inFlight {
+		p.g.unlock()
+		return
+	}
+	if c.answeredAt.IsZero() {
+		c.scope.answerLocked(now, c, &response{status: http.StatusOK})
+	}
+	t := used.tokens()
+	usage := wire.Usage{Input: t.input, Output: t.output, InputKnown: true, OutputKnown: true}
+	p.g.finishAndUnlock(now, c, outcome{failure: p.failure, usage: usage, complete: true})
+}

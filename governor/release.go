@@ -1,0 +1,129 @@
+package governor
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/governor/internal/wire"
+	"github.com/pacer/pacer/headers"
+)
+
+// outcome is how an attempt ended.
+type outcome struct {
+	failure  Failure
+	usage    wire.Usage
+	complete bool // the whole answer was seen
+	unsent   bool // the server never saw it
+	resend   bool // it may have been billed, and will be sent again
+	retry    bool // the call goes on
+}
+
+// finish ends c's attempt. The head of its response, if given, is learnt from in
+// the same step, so that no call slips out between a refusal and its pause.
+func (g *Governor) finish(c *call, head *response, o outcome) {
+	now := g.lock()
+	if head != nil {
+		c.scope.answerLocked(now, c, head)
+		o.failure = head.verdict.Failure
+		o.retry = o.retry && o.failure.Temporary
+	}
+	g.finishAndUnlock(now, c, o)
+}
+
+func (g *Governor) finishAndUnlock(now time.Time, c *call, o outcome) {
+	s := c.scope
+	attempt := Attempt{Scope: c.key, Sent: true, Wait: c.sentAt.Sub(c.queuedAt), Failure: o.failure, Estimate: c.expected.cost()}
+	s.judgeHealthLocked(now, c, o.failure)
+	attempt.Used = s.releaseLocked(now, c, o).cost()
+	s.counts.note(attempt, o.resend)
+	tell := s.shared != nil && s.shared.urgent()
+	if !o.retry {
+		g.endLocked(now, c)
+	}
+	g.unlock()
+
+	if tell {
+		g.tellFleet(s)
+	}
+	if f := o.failure; f.Kind != KindNone && f.Kind != KindCanceled {
+		level := zerolog.InfoLevel
+		if o.retry {
+			level = zerolog.DebugLevel
+		}
+		g.log(level, c.key).Str("kind", string(f.Kind)).Int("status", f.Status).Str("code", f.Code).
+			Int("attempt", c.attempts).Bool("retry", o.retry).Msg("a call failed")
+	}
+	if g.cfg.OnAttempt != nil {
+		g.cfg.OnAttempt(attempt)
+	}
+}
+
+// judgeHealthLocked tells the breaker how an attempt went.
+func (s *scope) judgeHealthLocked(now time.Time, c *call, f Failure) {
+	probe := c.probe
+	c.probe = false
+	outage := f.Kind == KindUnavailable || f.Kind == KindOverloaded || f.Kind == KindTimeout
+	switch {
+	case f.Kind == KindCanceled:
+		if probe {
+			s.breaker.abandonProbe(now)
+		}
+	case f.Status == http.StatusTooManyRequests || f.Kind == KindRateLimited:
+	case !outage:
+		s.breaker.failures = 0
+	case s.breaker.failed(now):
+		s.noteLocked(zerolog.WarnLevel, "the server keeps failing; failing calls fast", bindingBreaker, firstProbeGap)
+		s.sweepLocked(now)
+	}
+}
+
+// releaseLocked settles c's charges, frees its slot, and returns what it used.
+func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
+	served := !c.answeredAt.IsZero() && o.failure.Status < http.StatusBadRequest
+	if served {
+		s.costs.learn(&c.load, o.usage, o.complete && o.failure.Kind == KindNone)
+		used = actual(&c.load, c.expected, o.usage)
+		if !o.usage.OutputKnown && (!o.complete || c.load.stated.output > 0) {
+			used.output = max(used.output, c.expected.output) // more may have been generated than was read
+		}
+	}
+	for i := range c.tickets {
+		s.settleLocked(now, c, &c.tickets[i], o, used)
+	}
+	for _, gate := range c.gates {
+		for _, ceiling := range gate.all() {
+			if debt := ceiling.settle(now, c.expected, used); s.shared != nil {
+				s.shared.owe(ceiling, debt)
+			}
+		}
+	}
+
+	s.flight.remove(&c.link)
+	s.costs.inFlight--
+	s.g.inFlight--
+	c.state, c.tickets, c.answeredAt, c.grant = between, nil, time.Time{}, nil
+	if s.stale {
+		s.sweepLocked(now)
+	}
+	s.g.openLocked(now, &s.g.slots)
+	s.pumpLocked(now, nil)
+	return used
+}
+
+func (s *scope) settleLocked(now time.Time, c *call, t *ticket, o outcome, used tokens) {
+	l := t.limit
+	switch {
+	case o.unsent:
+		l.model.Refund(now, &t.Ticket)
+	case !countable(l.unit) || l.unit == headers.Requests:
+	case l.rule == byUncachedInput && o.usage.InputKnown:
+		l.news.extra += l.model.Settle(now, &t.Ticket, o.usage.Input-o.usage.CacheRead, used.output)
+	default:
+		l.news.extra += l.model.Settle(now, &t.Ticket, max(used.input, o.usage.Input), used.output)
+	}
+	if t.deferred != nil && now.Sub(c.answeredAt) < time.Second {
+		s.observeLocked(now, c, t, *t.deferred, false)
+	}
+}

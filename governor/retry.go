@@ -1,0 +1,83 @@
+package governor
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"syscall"
+	"time"
+)
+
+const (
+	noRetry    time.Duration = -1
+	maxBackoff               = time.Minute
+)
+
+// delayAfter returns the wait before retrying a call that the server failed.
+func (x *exchange) delayAfter(v *verdict) time.Duration {
+	// Only a refusal for its rate is sure to have had no effect.
+	if !v.Temporary || !v.throttled() && !x.stateless && !x.out.idempotent() {
+		return noRetry
+	}
+	return x.delay(v.RetryAfter)
+}
+
+// broke ends an attempt that got no response, and returns the wait before a retry.
+func (x *exchange) broke(ctx context.Context, err error) time.Duration {
+	o := outcome{failure: Classify(nil, err), unsent: neverConnected(err)}
+	delay := noRetry
+	switch sdkRetry := first(x.out.req.Header, "X-Stainless-Retry-Count"); {
+	case ctx.Err() != nil:
+		o.failure = Failure{Kind: KindCanceled} // the caller's own deadline says nothing of the server
+	case !o.failure.Temporary:
+	case sdkRetry != "" && sdkRetry != "0":
+		// No error stops an SDK from retrying, so its later tries get none of ours.
+	case o.unsent || x.out.idempotent():
+		delay = x.delay(0)
+	case x.stateless && !x.resent:
+		delay = x.delay(0)
+		x.resent, o.resend = true, delay >= 0
+	}
+	o.retry = delay >= 0
+	x.g.finish(&x.call, nil, o)
+	return delay
+}
+
+// delay returns the server's hint, or else a backoff, unless the call cannot be
+// tried again after it.
+func (x *exchange) delay(hint time.Duration) time.Duration {
+	c, cfg := &x.call, &x.g.cfg
+	delay := hint
+	if delay <= 0 {
+		delay = min(time.Second<<min(c.attempts-1, 6), maxBackoff)
+		delay -= rand.N(delay / 4)
+	}
+	switch {
+	case c.attempts > cfg.MaxRetries, c.probe, !x.out.replayable(), delay > cfg.MaxPause,
+		!c.deadline.IsZero() && delay >= time.Until(c.deadline),
+		cfg.MaxWait > 0 && delay > cfg.MaxWait-c.waited:
+		return noRetry
+	}
+	c.waited += delay
+	return delay
+}
+
+func neverConnected(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	_, dns := errors.AsType[*net.DNSError](err)
+	return dns || ok && (op.Op == "dial" || op.Op == "proxyconnect") || errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// sleep returns early if the context ends.
+func sleep(ctx context.Context, d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
