@@ -1,0 +1,78 @@
+package governorprom
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/pacer/pacer/governor"
+)
+
+// Callers choose the model names and servers the limit names, so both are
+// capped. Whatever comes later is added up under the label value "other".
+const (
+	// MaxScopes is how many scopes get labels of their own.
+	MaxScopes = 100
+	// MaxLimitNames is how many names of limits do.
+	MaxLimitNames = 32
+
+	maxLabelRunes = 128
+	other         = "other"
+)
+
+func scopeLabelsAnd(more ...string) []string {
+	return append([]string{"host", "account", "model", "endpoint"}, more...)
+}
+
+// labeler hands out label values, first come, first served. It never takes one
+// back, since a counter that moved to other labels would count twice.
+type labeler struct {
+	scopes firstSeen[governor.Scope]
+	limits firstSeen[string]
+}
+
+func (l *labeler) scope(s governor.Scope) governor.Scope {
+	s = governor.Scope{Host: labelValue(s.Host), Account: labelValue(s.Account), Model: labelValue(s.Model), Endpoint: labelValue(s.Endpoint)}
+	if l.scopes.admit(s, MaxScopes) {
+		return s
+	}
+	return governor.Scope{Host: other, Account: other, Model: other, Endpoint: other}
+}
+
+func (l *labeler) limit(name string) string {
+	if name = labelValue(name); l.limits.admit(name, MaxLimitNames) {
+		return name
+	}
+	return other
+}
+
+// labelValue makes text short and valid UTF-8; Prometheus panics on the invalid.
+func labelValue(text string) string {
+	if len(text) > maxLabelRunes {
+		text = fmt.Sprintf("%.*s", maxLabelRunes, text)
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}
+
+// firstSeen is a set that stops growing.
+type firstSeen[K comparable] struct {
+	mu   sync.Mutex
+	keys map[K]bool
+}
+
+// admit reports whether key is among the first size keys offered.
+func (f *firstSeen[K]) admit(key K, size int) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.keys[key] {
+		return true
+	}
+	if len(f.keys) >= size {
+		return false
+	}
+	if f.keys == nil {
+		f.keys = map[K]bool{}
+	}
+	f.keys[key] = true
+	return true
+}
