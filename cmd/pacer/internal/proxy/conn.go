@@ -1,0 +1,92 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// listener ties connections to an upstream, and applies the limits on slow clients.
+type listener struct {
+	net.Listener
+	upstream *url.URL
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &clientConn{Conn: conn}, nil
+}
+
+// The phases of a clientConn.
+const (
+	awaitingRequest int32 = iota
+	readingHeader
+	serving
+)
+
+// clientConn is the connection from one client.
+type clientConn struct {
+	net.Conn
+	phase atomic.Int32
+}
+
+func (c *clientConn) enter(state http.ConnState) {
+	if state == http.StateNew || state == http.StateIdle {
+		c.phase.Store(awaitingRequest)
+	} else {
+		c.phase.Store(serving)
+	}
+}
+
+// Read tells a client whose headers come too slowly why it is dropped. net/http
+// would hang up without a word.
+func (c *clientConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.phase.CompareAndSwap(awaitingRequest, readingHeader)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) && c.phase.CompareAndSwap(readingHeader, serving) {
+		errSlowHeader.writeRaw(c)
+		c.Close()
+	}
+	return n, err
+}
+
+// Write fails once the client has taken nothing for writeTimeout. A deadline on
+// the whole response would cut long streams.
+func (c *clientConn) Write(p []byte) (written int, err error) {
+	for {
+		if err := c.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
+			return written, err
+		}
+		n, err := c.Conn.Write(p[written:])
+		written += n
+		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+	}
+}
+
+// CloseWrite lets net/http and ReverseProxy close one direction only.
+func (c *clientConn) CloseWrite() error {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		return tcp.CloseWrite()
+	}
+	return c.Close()
+}
+
+// tunnelConn is a clientConn after an upgrade.
+type tunnelConn struct {
+	*clientConn
+	in io.Reader
+}
+
+func (c tunnelConn) Read(p []byte) (int, error) { return c.in.Read(p) }

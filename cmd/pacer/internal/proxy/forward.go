@@ -1,0 +1,143 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/status"
+	"github.com/pacer/pacer/governor"
+)
+
+// PriorityHeader is the request header that sets a call's priority: low, normal
+// or high. It is not forwarded.
+const PriorityHeader = "Pacer-Priority"
+
+var priorities = map[string]governor.Priority{"low": governor.Low, "": governor.Normal, "normal": governor.Normal, "high": governor.High}
+
+func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
+	s.handlers.Add(1)
+	defer s.handlers.Done()
+
+	body := newBody(w, r, &s.budget)
+	defer body.release()
+	client := &responseWriter{w, body}
+
+	if strings.HasPrefix(r.URL.Path+"/", status.Prefix) {
+		s.cfg.Status.ServeHTTP(client, r)
+		return
+	}
+	if err := s.forward(client, r, body); err != nil {
+		s.refuse(client, r, body, err)
+	}
+}
+
+// forward passes one call on. If it returns an error, it has not answered.
+func (s *Server) forward(w http.ResponseWriter, r *http.Request, body *body) (err error) {
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
+		return errNoPath
+	}
+	priority, ok := priorities[strings.ToLower(r.Header.Get(PriorityHeader))]
+	if !ok {
+		return errPriority
+	}
+	if priority != governor.Normal {
+		r = r.WithContext(governor.WithPriority(r.Context(), priority))
+	}
+	if err := body.start(r); err != nil {
+		return err
+	}
+
+	relay := httputil.ReverseProxy{
+		Rewrite:   func(pr *httputil.ProxyRequest) { rewrite(pr, body) },
+		Transport: s.cfg.Transport,
+		// Streams are flushed at once whatever this says. It is for answers of known
+		// length, and still lets a short one leave in a single packet.
+		FlushInterval: time.Millisecond,
+		BufferPool:    &copyBuffers,
+		ErrorLog:      s.http.ErrorLog,
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
+	}
+	relay.ServeHTTP(w, r)
+	return err
+}
+
+func upstreamOf(ctx context.Context) *url.URL { return ctx.Value(upstreamKey{}).(*url.URL) }
+
+func rewrite(pr *httputil.ProxyRequest, body *body) {
+	in, out := pr.In, pr.Out
+	out.URL, out.Host = targetURL(upstreamOf(in.Context()), in), ""
+	out.Trailer = in.Trailer // filled in when the body ends, so a copy would stay empty
+	body.attach(out)
+
+	out.Header.Del(PriorityHeader)
+	// ReverseProxy drops these, expecting us to write our own.
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := in.Header[name]; ok {
+			out.Header[name] = values
+		}
+	}
+	// Java's client offers HTTP/2 this way. If upstream agreed, later calls would
+	// pass through the tunnel and miss the governor.
+	if strings.EqualFold(out.Header.Get("Upgrade"), "h2c") {
+		out.Header.Del("Upgrade")
+		out.Header.Del("Connection")
+	}
+}
+
+// responseWriter keeps net/http from adding to an answer.
+type responseWriter struct {
+	http.ResponseWriter
+	request *body
+}
+
+func (w *responseWriter) WriteHeader(code int) {
+	if h := w.Header(); code >= http.StatusOK {
+		for _, name := range []string{"Content-Type", "Date"} {
+			if _, ok := h[name]; !ok {
+				h[name] = nil
+			}
+		}
+		if !w.request.received() {
+			// The rest of the body may never be read, and must not pass for a request.
+			h.Set("Connection", "close")
+		}
+	}
+	w.ResponseWriter.WriteHeader(code)
+}
+
+// Hijack keeps what the client sent straight after its handshake, which
+// ReverseProxy would leave behind in the buffer.
+func (w *responseWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
+	return tunnelConn{conn.(*clientConn), io.MultiReader(early, conn)}, buffered, nil
+}
+
+func (w *responseWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+const copyBufferSize = 32 << 10
+
+var copyBuffers bufferPool
+
+// bufferPool is an [httputil.BufferPool].
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Get() []byte {
+	if buf, ok := p.pool.Get().(*[copyBufferSize]byte); ok {
+		return buf[:]
+	}
+	return make([]byte, copyBufferSize)
+}
+
+func (p *bufferPool) Put(buf []byte) { p.pool.Put((*[copyBufferSize]byte)(buf)) }

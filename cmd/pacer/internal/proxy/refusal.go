@@ -1,0 +1,149 @@
+package proxy
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/pacer/pacer/governor"
+)
+
+// maxRetryAfter is the longest Retry-After that every SDK obeys. Some take a
+// longer one as junk, and come back at once.
+const maxRetryAfter = time.Minute
+
+// A refusal is an answer of the proxy's own.
+type refusal struct {
+	status     int
+	code       string
+	message    string
+	retry      bool          // whether the SDK should send the call again
+	retryAfter time.Duration // sent with every 429 and 503
+}
+
+func (r refusal) Error() string { return r.message }
+
+var (
+	errNoPath = refusal{status: http.StatusBadRequest, code: "not_a_forward_proxy",
+		message: "this proxy leads to one upstream; make it the base URL, not the HTTP proxy"}
+	errPriority = refusal{status: http.StatusBadRequest, code: "bad_priority",
+		message: "the " + PriorityHeader + " header must be low, normal or high"}
+	errBrokenBody = refusal{status: http.StatusBadRequest, code: "broken_body",
+		message: "the request's body is malformed or cut short"}
+	errSlowHeader = refusal{status: http.StatusRequestTimeout, code: "slow_client", retry: true,
+		message: fmt.Sprintf("the request's headers did not arrive within %v", headerTimeout)}
+	errSlowBody = refusal{status: http.StatusRequestTimeout, code: "slow_client", retry: true,
+		message: fmt.Sprintf("the request's body did not arrive within %v", bodyTimeout)}
+	errBufferFull = refusal{status: http.StatusServiceUnavailable, code: "buffer_full", retry: true, retryAfter: 5 * time.Second,
+		message: "other calls fill the memory for request bodies; send fewer at once, or raise --buffer-mib"}
+)
+
+// governorRefusals has the answer for each reason in a [governor.Error].
+var governorRefusals = map[error]refusal{
+	governor.ErrMaxWait:     {status: http.StatusTooManyRequests, code: "max_wait", retry: true},
+	governor.ErrPaused:      {status: http.StatusTooManyRequests, code: "paused"},
+	governor.ErrTooLarge:    {status: http.StatusTooManyRequests, code: "too_large"},
+	governor.ErrQueueFull:   {status: http.StatusServiceUnavailable, code: "queue_full", retry: true},
+	governor.ErrCircuitOpen: {status: http.StatusServiceUnavailable, code: "circuit_open", retry: true},
+}
+
+// refuse answers a call that failed with err.
+func (s *Server) refuse(w http.ResponseWriter, r *http.Request, body *body, err error) {
+	var answer refusal
+	var governed *governor.Error
+	switch failure := body.failure(); {
+	case errors.Is(failure, os.ErrDeadlineExceeded):
+		answer = errSlowBody
+	case failure != nil:
+		answer = errBrokenBody
+	case r.Context().Err() != nil:
+		panic(http.ErrAbortHandler) // the client is gone; returning would send an empty 200
+	case errors.As(err, &answer):
+	case errors.As(err, &governed):
+		answer = governorRefusal(governed)
+	default:
+		answer = upstreamFailure(upstreamOf(r.Context()).Host, err)
+		s.cfg.Logger.Warn().Msg(answer.message)
+	}
+
+	text := answer.render(w.Header())
+	w.WriteHeader(answer.status)
+	_, _ = w.Write(text)
+	body.discard()
+}
+
+func governorRefusal(e *governor.Error) refusal {
+	answer, ok := governorRefusals[e.Reason]
+	if !ok {
+		answer = governorRefusals[governor.ErrMaxWait]
+	}
+	answer.message = fmt.Sprintf("not sent: %v (%s)", e.Reason, e.Binding)
+	answer.retryAfter = maxRetryAfter
+	if !e.RetryAt.IsZero() {
+		answer.retryAfter = max(time.Second, time.Until(e.RetryAt))
+		answer.message += fmt.Sprintf("; room is expected in %v", answer.retryAfter.Round(time.Second))
+	}
+	if answer.retry {
+		answer.retryAfter = min(answer.retryAfter, maxRetryAfter)
+	}
+	return answer
+}
+
+// upstreamFailure is final, because the governor has already made every retry
+// that is safe.
+func upstreamFailure(host string, err error) refusal {
+	answer := refusal{status: http.StatusBadGateway, code: "upstream_failed", message: fmt.Sprintf("no answer from %s: %v", host, err)}
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		answer.status = http.StatusGatewayTimeout
+	}
+	return answer
+}
+
+// errorBody has both OpenAI's shape and Anthropic's, so either SDK displays it.
+type errorBody struct {
+	Type  string `json:"type"`
+	Error struct {
+		Type    string `json:"type"`
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	} `json:"error"`
+}
+
+// render fills in h and returns the body.
+func (r refusal) render(h http.Header) []byte {
+	body := errorBody{Type: "error"}
+	body.Error.Code, body.Error.Message = "pacer_"+r.code, "pacer: "+r.message
+	switch {
+	case r.status == http.StatusTooManyRequests:
+		body.Error.Type = "rate_limit_error"
+	case r.status >= http.StatusInternalServerError:
+		body.Error.Type = "api_error"
+	default:
+		body.Error.Type = "invalid_request_error"
+	}
+	text, _ := json.Marshal(body) // strings always encode
+
+	h.Set("Content-Type", "application/json")
+	h.Set("Content-Length", strconv.Itoa(len(text)))
+	h.Set("X-Should-Retry", strconv.FormatBool(r.retry))
+	if r.retryAfter > 0 {
+		h.Set("Retry-After", strconv.Itoa(int(math.Ceil(r.retryAfter.Seconds()))))
+	}
+	return text
+}
+
+// writeRaw answers on a connection that has no complete request yet.
+func (r refusal) writeRaw(conn io.Writer) {
+	resp := http.Response{StatusCode: r.status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Close: true}
+	text := r.render(resp.Header)
+	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(text)), int64(len(text))
+	_ = resp.Write(conn)
+}

@@ -1,0 +1,101 @@
+// Package proxy passes HTTP traffic through a governor to fixed upstreams,
+// byte for byte. It holds no credentials: clients bring their own.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// The limits on clients.
+const (
+	// MaxHeaderBytes caps a request's line and headers together.
+	MaxHeaderBytes = 64 << 10
+	// DefaultBufferBytes is the default of [Config.BufferBytes].
+	DefaultBufferBytes = 256 << 20
+
+	headerTimeout = 10 * time.Second // to send all headers
+	bodyTimeout   = 30 * time.Second // to send a buffered body, or the next byte of an upload
+	writeTimeout  = time.Minute      // to take the next byte of a response
+	idleTimeout   = 2 * time.Minute  // between requests
+	tunnelGrace   = 30 * time.Second // for WebSockets to close in a drain
+)
+
+// Config sets up a [Server].
+type Config struct {
+	// Transport carries every call upstream: a governor's, over [NewTransport].
+	Transport http.RoundTripper
+
+	// Status serves the paths under /_pacer/, which are never forwarded.
+	Status http.Handler
+
+	// BufferBytes caps the request bodies held in memory, over all listeners.
+	// Zero means [DefaultBufferBytes].
+	BufferBytes int64
+
+	// Logger receives failures, never keys or prompts.
+	Logger zerolog.Logger
+}
+
+// Server is a proxy with any number of listeners, each leading to one upstream.
+type Server struct {
+	cfg      Config
+	http     *http.Server
+	budget   budget
+	handlers sync.WaitGroup     // unlike http.Server, this counts WebSockets
+	cut      context.CancelFunc // cancels every call
+}
+
+type upstreamKey struct{}
+
+// New returns a Server that does not listen yet.
+func New(cfg Config) *Server {
+	calls, cut := context.WithCancel(context.Background())
+	s := &Server{cfg: cfg, cut: cut, budget: budget{size: cmp.Or(cfg.BufferBytes, DefaultBufferBytes)}}
+	s.http = &http.Server{
+		// Not a ServeMux, which would redirect paths that contain "//" or "..".
+		Handler:                      http.HandlerFunc(s.handle),
+		DisableGeneralOptionsHandler: true,
+		MaxHeaderBytes:               MaxHeaderBytes - 4096, // net/http adds 4096
+		ReadHeaderTimeout:            headerTimeout,
+		IdleTimeout:                  idleTimeout,
+		ErrorLog:                     log.New(cfg.Logger.With().Str(zerolog.LevelFieldName, "error").Logger(), "", 0),
+		ConnState:                    func(c net.Conn, state http.ConnState) { c.(*clientConn).enter(state) },
+		BaseContext: func(l net.Listener) context.Context {
+			return context.WithValue(calls, upstreamKey{}, l.(listener).upstream)
+		},
+	}
+	return s
+}
+
+// Serve forwards what arrives at l to upstream, and to nowhere else. It returns
+// nil once [Server.Drain] is called.
+func (s *Server) Serve(l net.Listener, upstream *url.URL) error {
+	if err := s.http.Serve(listener{l, upstream}); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Drain stops listening and waits for every accepted call to end, whether sent
+// or still queued. WebSockets, which may never end, then get 30 seconds more.
+// If ctx ends first, Drain cuts what is left and returns its error.
+func (s *Server) Drain(ctx context.Context) error {
+	defer s.cut()
+	if err := s.http.Shutdown(ctx); err != nil {
+		return errors.Join(err, s.http.Close())
+	}
+	defer context.AfterFunc(ctx, s.cut)()
+	defer time.AfterFunc(tunnelGrace, s.cut).Stop()
+	s.handlers.Wait()
+	return ctx.Err()
+}

@@ -1,0 +1,120 @@
+// Package status shows why calls wait: as a page, as JSON and as metrics.
+package status
+
+import (
+	"embed"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/pacer/pacer/governor"
+)
+
+// Prefix begins every path that [Handler] serves.
+const Prefix = "/_pacer/"
+
+// contentPolicy lets the page load its own files and nothing else, so that even
+// a model name that reached the page as markup could not run.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+//go:embed page
+var page embed.FS
+
+// Config says what to show, and to whom.
+type Config struct {
+	Snapshot func() governor.Snapshot
+	Metrics  prometheus.Gatherer
+
+	// Public serves everything to any machine, under any Host name. Otherwise
+	// only the health check is.
+	Public bool
+}
+
+// Report is the JSON that the page draws.
+type Report struct {
+	Time time.Time `json:"time"`
+	governor.Snapshot
+}
+
+// Handler serves the page at [Prefix], and status.json, metrics and health below it.
+func Handler(cfg Config) http.Handler {
+	mux := http.NewServeMux()
+	private := func(path string, h http.Handler) {
+		if !cfg.Public {
+			h = localOnly(h)
+		}
+		mux.Handle("GET "+Prefix+path, h)
+	}
+	private("{$}", file("index.html", "text/html; charset=utf-8"))
+	private("page.css", file("page.css", "text/css; charset=utf-8"))
+	private("page.js", file("page.js", "text/javascript; charset=utf-8"))
+	private("icon.svg", file("icon.svg", "image/svg+xml"))
+	private("status.json", jsonOf(func() Report { return Report{time.Now(), cfg.Snapshot()} }))
+	private("metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET "+Prefix+"health", jsonOf(func() map[string]string { return map[string]string{"status": "ok"} }))
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", contentPolicy)
+		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// file states the content type, because the system's table of types may be wrong.
+func file(name, contentType string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", contentType)
+		http.ServeFileFS(w, r, page, "page/"+name)
+	}
+}
+
+func jsonOf[T any](value func() T) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		body, err := json.Marshal(value())
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(append(body, '\n'))
+	}
+}
+
+func localOnly(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if !isLocal(r) {
+			http.Error(w, "pacer: the status is shown only on this machine, at localhost or a loopback address; --public-status lifts that", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	}
+}
+
+// isLocal also checks Host, because a web page can have its own name resolve to
+// 127.0.0.1, and forwarding headers, because a gateway on this machine makes
+// every peer look local.
+func isLocal(r *http.Request) bool {
+	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
+	forwarded := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool {
+		return r.Header.Get(name) != ""
+	})
+	return !forwarded && IsLoopback(peer) && IsLoopback((&url.URL{Host: r.Host}).Hostname())
+}
+
+// IsLoopback reports whether host, which has no port, is localhost or a
+// loopback address.
+func IsLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return err == nil && addr.IsLoopback() || strings.EqualFold(host, "localhost")
+}

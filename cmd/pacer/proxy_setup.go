@@ -1,0 +1,112 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/cobra"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/proxy"
+	"github.com/pacer/pacer/cmd/pacer/internal/status"
+	"github.com/pacer/pacer/governor"
+	"github.com/pacer/pacer/governor/governorprom"
+)
+
+const (
+	// Node's fetch hangs up after 300 s without headers, and the SDK then sends the
+	// call again. This leaves the provider two minutes of those.
+	defaultMaxWait = 3 * time.Minute
+
+	// Lower than the library's, because here each waiting call holds a connection.
+	defaultMaxQueue = 20_000
+
+	// The largest body that is buffered must fit, with room for others beside it.
+	minBufferMiB = 2 * governor.MaxBufferedBody >> 20
+)
+
+// proxyFlags are the flags that proxy and exec share.
+type proxyFlags struct {
+	governor     governorFlags
+	maxWait      time.Duration
+	maxQueue     int
+	bufferMiB    int64
+	publicStatus bool
+}
+
+func (f *proxyFlags) register(cmd *cobra.Command) {
+	f.governor.register(cmd)
+	flags := cmd.Flags()
+	flags.DurationVar(&f.maxWait, "max-wait", defaultMaxWait, "refuse a call that would queue for longer than this; 0 for no limit")
+	flags.IntVar(&f.maxQueue, "max-queue", defaultMaxQueue, "refuse a call when this many are waiting")
+	flags.Int64Var(&f.bufferMiB, "buffer-mib", proxy.DefaultBufferBytes>>20, "refuse a call when request bodies fill this much memory")
+}
+
+func (f *proxyFlags) validate() error {
+	switch {
+	case f.maxWait < 0:
+		return errors.New("--max-wait must not be negative")
+	case f.maxQueue < 1:
+		return errors.New("--max-queue must be at least 1")
+	case f.bufferMiB < minBufferMiB || f.bufferMiB > math.MaxInt32:
+		return fmt.Errorf("--buffer-mib must be from %d to %d", minBufferMiB, math.MaxInt32)
+	}
+	return nil
+}
+
+// governedProxy is a proxy with its governor and its status pages.
+type governedProxy struct {
+	server  *proxy.Server
+	gov     *governor.Governor
+	release func()
+	started time.Time
+	waited  atomic.Int64 // by all attempts together, in microseconds
+}
+
+func (f *proxyFlags) newProxy(cmd *cobra.Command) (*governedProxy, error) {
+	if err := f.validate(); err != nil {
+		return nil, exitError{exitUsage, err}
+	}
+	cfg, release, err := f.governor.config(cmd)
+	if err != nil {
+		return nil, err
+	}
+	p := &governedProxy{release: release, started: time.Now()}
+	cfg.MaxWait, cfg.MaxQueue = f.maxWait, f.maxQueue
+	cfg.OnAttempt = func(a governor.Attempt) {
+		if a.Sent {
+			p.waited.Add(a.Wait.Microseconds())
+		}
+	}
+	gov, collector, err := governorprom.New(cfg)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collector, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	p.gov = gov
+	p.server = proxy.New(proxy.Config{
+		Transport:   gov.Transport(proxy.NewTransport()),
+		Status:      status.Handler(status.Config{Snapshot: gov.Snapshot, Metrics: metrics, Public: f.publicStatus}),
+		BufferBytes: f.bufferMiB << 20,
+		Logger:      cfg.Logger,
+	})
+	return p, nil
+}
+
+func (p *governedProxy) summary() string {
+	c := p.gov.Snapshot().Counts
+	if c.Sent == 0 && c.Refused == 0 {
+		return "no calls came through the proxy"
+	}
+	meanWait := time.Duration(p.waited.Load()/max(1, c.Sent)) * time.Microsecond
+	return fmt.Sprintf("%d sent in %v: %d succeeded, %d got 429, %d failed, %d retried; %d refused here; %d input and %d output tokens; mean wait %v",
+		c.Sent, time.Since(p.started).Round(100*time.Millisecond), c.Succeeded, c.RateLimited, c.Failed, c.Retried, c.Refused,
+		c.InputTokens, c.OutputTokens, meanWait.Round(time.Millisecond))
+}
