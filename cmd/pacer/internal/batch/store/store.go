@@ -43,12 +43,13 @@ const (
 type Store struct {
 	lock lock
 
-	mu     sync.Mutex
-	files  [3]*file
-	spare  spare
-	broken error // the first failure to write
-	buffer []byte
-	lost   int
+	mu       sync.Mutex
+	files    [3]*file
+	spare    spare
+	broken   error // the first failure to write
+	buffer   []byte
+	lost     int
+	unsynced bool
 }
 
 // Inspect returns a Store that is only to be scanned. It takes no lock. source
@@ -189,7 +190,7 @@ func (s *Store) Write(r Record) error {
 		part = Failures
 	}
 	if s.broken == nil {
-		s.broken = writeError(s.files[part].append(s.buffer))
+		s.broken, s.unsynced = writeError(s.files[part].append(s.buffer)), true
 	}
 	if s.broken != nil && part == Answers && !r.Shared && s.spare.write(s.buffer) != nil {
 		s.lost++
@@ -206,8 +207,12 @@ func (s *Store) Lost() int { return s.lost }
 // Sync makes the answers so far survive a power cut too.
 func (s *Store) Sync() error {
 	s.mu.Lock()
-	w := s.files[Answers].w
+	w, unsynced := s.files[Answers].w, s.unsynced
+	s.unsynced = false
 	s.mu.Unlock()
+	if !unsynced {
+		return nil
+	}
 	return writeError(w.Sync())
 }
 

@@ -1,0 +1,140 @@
+package batch
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/route"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/store"
+	"github.com/pacer/pacer/cmd/pacer/internal/jsonl"
+	"github.com/pacer/pacer/governor"
+)
+
+const (
+	// The shortest keys that are removed from errors and from answers.
+	shortestKeyInError  = 6
+	shortestKeyInAnswer = 20
+
+	// maxErrorText bounds what is kept of a reply that is not JSON.
+	maxErrorText = 1 << 20
+)
+
+// fault is why an attempt brought no answer.
+type fault struct {
+	governor.Failure
+	route     *route.Route
+	detail    string          // in our own words, where the status does not say it all
+	response  *store.Response // nil if none arrived
+	unreached bool            // no connection was made
+}
+
+func transportFault(r *route.Route, err error) *fault {
+	var op *net.OpError
+	return &fault{
+		Failure:   governor.Classify(nil, err),
+		route:     r,
+		detail:    string(r.Redact([]byte(err.Error()), shortestKeyInError)),
+		unreached: errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect"),
+	}
+}
+
+// judge returns a reply as it is stored, and a fault unless it is an answer.
+func judge(r *route.Route, resp *http.Response, body []byte) (*store.Response, *fault) {
+	f := fault{Failure: governor.ClassifyBody(resp.StatusCode, resp.Header, body), route: r}
+	shortestKey := shortestKeyInAnswer
+	if f.Kind != governor.KindNone || resp.StatusCode >= 300 {
+		shortestKey = shortestKeyInError
+	}
+	stored := &store.Response{Status: resp.StatusCode, RequestID: requestID(r, resp.Header)}
+	var isJSON bool
+	stored.Body, isJSON = storable(r.Redact(body, shortestKey))
+
+	switch {
+	case resp.StatusCode/100 == 3:
+		f.Failure, f.detail = governor.Failure{Kind: governor.KindUnknown, Code: "redirect"}, "redirects are not followed; correct the base URL"
+	case f.Kind != governor.KindNone:
+	case len(body) > store.MaxBody:
+		f.Failure = governor.Failure{Kind: governor.KindUnknown, Code: "response_too_long"}
+		f.detail = fmt.Sprintf("the reply is longer than the limit of %d MiB", store.MaxBody>>20)
+	case !isJSON:
+		f.Failure, f.detail = governor.Failure{Kind: governor.KindUnknown, Code: "invalid_response"}, "the reply is not a JSON object"
+	default:
+		return stored, nil
+	}
+	f.Status, f.response = resp.StatusCode, stored
+	f.Code = string(r.Redact([]byte(f.Code), shortestKeyInError))
+	return stored, new(f)
+}
+
+func requestID(r *route.Route, h http.Header) string {
+	id := cmp.Or(h.Get("X-Request-Id"), h.Get("Request-Id"))
+	return string(r.Redact([]byte(id[:min(len(id), 1024)]), shortestKeyInError))
+}
+
+// storable returns body on one line if it is a JSON object or array, and otherwise
+// its beginning as a JSON string.
+func storable(body []byte) (text []byte, isJSON bool) {
+	if len(body) <= store.MaxBody {
+		var p jsonl.Parser
+		text, err := p.Compact(bytes.TrimPrefix(body, []byte("\ufeff")))
+		if errors.Is(err, jsonl.ErrEncoding) { // a model can stop in the middle of a character
+			return storable(bytes.ToValidUTF8(body, []byte("\ufffd")))
+		}
+		if err == nil && (text[0] == '{' || text[0] == '[') {
+			return text, true
+		}
+	}
+	return gjson.AppendJSONString(nil, string(body[:min(len(body), maxErrorText)])), false
+}
+
+func (f *fault) code() string { return cmp.Or(f.Code, string(f.Kind)) }
+
+// brief leaves out the server's own message, which may quote a prompt.
+func (f *fault) brief() string {
+	if f.Status == 0 {
+		return f.detail
+	}
+	return strings.TrimSuffix(fmt.Sprintf("HTTP %d (%.60s): %s", f.Status, f.code(), f.detail), ": ")
+}
+
+func (f *fault) record() store.Record {
+	message := f.brief()
+	if f.response != nil {
+		if said := jsonl.View(f.response.Body).Get("error.message").Str; said != "" {
+			message = fmt.Sprintf("%s: %.2000s", message, said)
+		}
+	}
+	return store.Record{Response: f.response, Error: &store.Error{Code: f.code(), Message: message}}
+}
+
+// fatal returns the reason to stop the job, if this fault is one. A 403 is not: it
+// can concern one model or one prompt.
+func (f *fault) fatal() error {
+	switch {
+	case f.Kind == governor.KindOutOfCredit:
+		return fmt.Errorf("%w: %s answered %s", ErrNoCredit, f.route.URL.Host, f.brief())
+	case f.Kind != governor.KindAuth || f.Status == http.StatusForbidden:
+		return nil
+	case f.route.KeyEnv == "":
+		return fmt.Errorf("%w: %s answered %s, and was sent no key; name the variable that holds one with --api-key-env", route.ErrKey, f.route.URL.Host, f.brief())
+	}
+	return fmt.Errorf("%w: %s answered %s to the key in %s", route.ErrKey, f.route.URL.Host, f.brief(), f.route.KeyEnv)
+}
+
+// passes reports whether waiting may help.
+func (f *fault) passes() bool { return f.Temporary || f.Kind == governor.KindDailyLimit }
+
+// trouble says why a job is parked.
+func (f *fault) trouble() string {
+	if f.Kind == governor.KindDailyLimit {
+		return "a daily limit, " + f.brief()
+	}
+	return f.brief()
+}

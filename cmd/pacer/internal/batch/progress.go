@@ -1,0 +1,61 @@
+package batch
+
+import (
+	"time"
+
+	"github.com/pacer/pacer/governor"
+)
+
+// Tally counts a job's rows and requests.
+type Tally struct {
+	Rows     int // in the input, unreadable ones included
+	Answered int
+	Failed   int // in this run
+
+	Earlier int // of Answered, those from earlier runs
+	Shared  int // of Answered, those given the answer to an identical row
+
+	Sent   int // requests in this run, retries included
+	Resent int // of Sent, those that repeat one that may have been billed
+
+	SetAside int // results moved out of the output because their rows changed
+	Restored int // results moved back
+	Kept     int // results in the output whose rows are not in the input
+}
+
+// Left is the number of rows that have neither an answer nor a failure.
+func (t Tally) Left() int { return t.Rows - t.Answered - t.Failed }
+
+// Progress is the state of a job at one moment.
+type Progress struct {
+	Tally
+	Parked   []Park
+	Governor governor.Snapshot
+}
+
+// Park is a model whose rows are held back.
+type Park struct {
+	Model string // users' text
+	Why   string // may hold the server's text
+	Until time.Time
+}
+
+// Progress may be called at any time, from any goroutine.
+func (j *Job) Progress() Progress {
+	p := Progress{Governor: j.governor.Snapshot()}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	p.Tally = j.tally
+	if j.schedule != nil {
+		for _, l := range j.schedule.parked {
+			p.Parked = append(p.Parked, Park{l.target.Model, l.why, l.until})
+		}
+	}
+	return p
+}
+
+func (j *Job) count(change func(*Tally)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	change(&j.tally)
+}

@@ -1,0 +1,134 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch"
+	"github.com/pacer/pacer/governor"
+)
+
+const (
+	rateWindow  = 30 * time.Second
+	modelsShown = 4
+	// notablePause separates an outage or a daily limit from a routine Retry-After.
+	notablePause = 10 * time.Second
+)
+
+// meter measures the recent rate of rows.
+type meter struct{ samples []sample }
+
+type sample struct {
+	at   time.Time
+	done int
+}
+
+func (m *meter) perSecond(now time.Time, done int) float64 {
+	m.samples = append(m.samples, sample{now, done})
+	for len(m.samples) > 2 && now.Sub(m.samples[1].at) >= rateWindow {
+		m.samples = m.samples[1:]
+	}
+	oldest := m.samples[0]
+	if !now.After(oldest.at) {
+		return 0
+	}
+	return float64(done-oldest.done) / now.Sub(oldest.at).Seconds()
+}
+
+// status is a job's progress in words.
+type status struct {
+	rows, spent string
+	limits      []string // one for each model
+	parked      []string
+}
+
+func describe(p batch.Progress, rate float64, concurrency int, now time.Time) status {
+	counts := p.Governor.Counts
+	s := status{
+		rows:  fmt.Sprintf("%s/%s rows (%d%%), %s", number(p.Rows-p.Left()), number(p.Rows), percentDone(p.Tally), speed(rate)),
+		spent: fmt.Sprintf("tokens: %s in, %s out; 429s: %s; failed: %s", number(counts.InputTokens), number(counts.OutputTokens), number(counts.RateLimited), number(p.Failed)),
+	}
+	parks := slices.Clone(p.Parked)
+	inFlight := 0
+	for _, scope := range p.Governor.Scopes {
+		inFlight += scope.InFlight
+	}
+	for _, scope := range p.Governor.Scopes {
+		known := slices.ContainsFunc(p.Parked, func(park batch.Park) bool { return park.Model == scope.Scope.Model })
+		switch {
+		case known:
+		case scope.PausedUntil.Sub(now) > notablePause:
+			parks = append(parks, batch.Park{Model: scope.Scope.Model, Why: "the server asks for a pause", Until: scope.PausedUntil})
+		case scope.Queued+scope.InFlight > 0:
+			s.limits = append(s.limits, modelName(scope.Scope.Model)+": "+binding(scope, inFlight >= concurrency))
+		}
+	}
+	var wait time.Duration
+	for _, park := range parks {
+		wait = max(wait, park.Until.Sub(now))
+		s.parked = append(s.parked, fmt.Sprintf("%s: parked until %s: %s", modelName(park.Model), moment(park.Until, now), Printable(park.Why)))
+	}
+	if rate > 0 {
+		s.rows += ", " + span(wait+time.Duration(min(float64(p.Left())/rate, 1e9)*float64(time.Second))) + " left"
+	}
+	s.limits, s.parked = shorten(s.limits), shorten(s.parked)
+	return s
+}
+
+func shorten(lines []string) []string {
+	slices.Sort(lines)
+	if len(lines) <= modelsShown+1 {
+		return lines
+	}
+	return append(lines[:modelsShown], fmt.Sprintf("and %s more models", number(len(lines)-modelsShown)))
+}
+
+func percentDone(t batch.Tally) int { return 100 * (t.Rows - t.Left()) / max(t.Rows, 1) }
+
+func speed(perSecond float64) string {
+	if perSecond < 1 {
+		return fmt.Sprintf("%.1f rows/min", 60*perSecond)
+	}
+	return fmt.Sprintf("%.1f rows/s", perSecond)
+}
+
+// binding says what holds a model back, and how much of its tightest limit is in use.
+func binding(scope governor.ScopeSnapshot, slotsFull bool) string {
+	if i := slices.IndexFunc(scope.Limits, func(l governor.LimitSnapshot) bool { return l.Name == scope.Binding }); i >= 0 {
+		return "bound by " + usage(scope.Limits[i])
+	}
+	text := "no limit binds"
+	if slotsFull || scope.Binding == "MaxInFlight" {
+		text = "bound by --concurrency"
+	} else if scope.Binding != "" {
+		text = "waiting on " + Printable(scope.Binding)
+	}
+	if len(scope.Limits) == 0 {
+		return text
+	}
+	return text + "; " + usage(slices.MaxFunc(scope.Limits, func(a, b governor.LimitSnapshot) int { return cmp.Compare(share(a), share(b)) }))
+}
+
+func share(l governor.LimitSnapshot) float64 {
+	if l.Limit <= 0 {
+		return 0
+	}
+	return min(max(1-l.Level/l.Limit, 0), 1)
+}
+
+func usage(l governor.LimitSnapshot) string {
+	return fmt.Sprintf("%s, %.0f%% of %s in use", Printable(l.Name), 100*share(l), number(int64(l.Limit)))
+}
+
+func (s status) line() string {
+	return strings.Join(slices.Concat([]string{s.rows, s.spent}, s.limits, s.parked), " | ")
+}
+
+func (s status) block(percent int) []string {
+	const cells = 20
+	bar := "[" + strings.Repeat("#", percent*cells/100) + strings.Repeat("-", cells-percent*cells/100) + "] "
+	return slices.Concat([]string{bar + s.rows, s.spent}, s.limits, s.parked)
+}

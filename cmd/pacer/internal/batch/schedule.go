@@ -1,0 +1,233 @@
+package batch
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/input"
+)
+
+const (
+	// The rows in memory, sent or waiting in the governor, are bounded in number
+	// and in bytes. Each model gets an equal share, so that a slow one cannot
+	// crowd out the rest.
+	leastLookAhead = 4096
+	lookAheadBytes = 128 << 20
+
+	// trialWindow bounds a model's rows in memory until the run's first answer.
+	trialWindow = 16
+
+	// A lane parks when this many of its rows come back with no answer in between.
+	parkAfter   = 3
+	firstPark   = 2 * time.Second
+	longestPark = time.Minute
+)
+
+// schedule decides which row goes out next. It never waits, and has no lock.
+type schedule struct {
+	entries     []input.Entry
+	concurrency int
+	streak      *streak // nil for rows that failed before, which do not count toward stopping
+
+	lanes  []*lane
+	ready  []*lane // those that may have a row to give, in turn
+	parked []*lane
+	open   int // lanes that are not finished
+
+	out, outBytes int
+	attempts      uint64 // numbers each attempt in the order of sending
+}
+
+// lane holds the rows for one model at one endpoint.
+type lane struct {
+	target input.Target
+	next   []*task // came back, and go first
+	rows   []int32
+	last   []*task // may be the cause of an outage, so others go first
+
+	out, outBytes int
+	retrying      int // rows out that have failed an attempt
+	listed        bool
+
+	latestAnswer uint64 // the latest attempt that was answered
+	setbacks     int    // rows that came back since the last answer
+	until        time.Time
+	why          string
+	backoff      time.Duration
+}
+
+// task is a row on its way to an answer or a failure.
+type task struct {
+	row         int32
+	lane        *lane
+	retrying    bool // an attempt has failed in this turn
+	mayBeBilled bool // for the latest attempt, which brought no answer
+	history
+}
+
+func (l *lane) waiting() int { return len(l.next) + len(l.rows) + len(l.last) }
+
+func newSchedule(file *input.File, rows []int32, concurrency int, streak *streak) *schedule {
+	s := &schedule{entries: file.Entries, concurrency: concurrency, streak: streak}
+	byTarget := make([]*lane, len(file.Targets))
+	for _, row := range rows {
+		target := file.Entries[row].Target
+		if byTarget[target] == nil {
+			byTarget[target] = &lane{target: file.Targets[target]}
+			s.lanes = append(s.lanes, byTarget[target])
+			s.list(byTarget[target])
+		}
+		byTarget[target].rows = append(byTarget[target].rows, row)
+	}
+	s.open = len(s.lanes)
+	return s
+}
+
+func (s *schedule) done() bool { return s.open == 0 }
+
+func (s *schedule) list(l *lane) {
+	if !l.listed {
+		l.listed = true
+		s.ready = append(s.ready, l)
+	}
+}
+
+// take returns the next row to send, or nil if none may go now.
+func (s *schedule) take() *task {
+	lookAhead := max(leastLookAhead, 4*s.concurrency)
+	for len(s.ready) > 0 && s.out < lookAhead && s.outBytes < 2*lookAheadBytes {
+		l := s.ready[0]
+		s.ready, l.listed = s.ready[1:], false
+		if l.waiting() == 0 || !l.until.IsZero() ||
+			l.out >= min(s.window(l), max(1, lookAhead/s.open)) || l.outBytes > lookAheadBytes/s.open {
+			continue
+		}
+		t := l.pop(s.streak.suspicious() || l.retrying+l.setbacks >= parkAfter)
+		s.account(t, +1)
+		s.list(l)
+		return t
+	}
+	return nil
+}
+
+// window is how many rows a lane needs out to keep every slot busy. A row that
+// waits to be retried holds none.
+func (s *schedule) window(l *lane) int {
+	slots := s.concurrency
+	if s.streak.unproven() {
+		slots = min(slots, trialWindow)
+	}
+	return slots + min(l.retrying, max(slots, trialWindow))
+}
+
+// pop takes rows in order or, to tell a bad stretch of the file from wider trouble, at random.
+func (l *lane) pop(sample bool) (t *task) {
+	switch {
+	case len(l.next) > 0:
+		t, l.next = l.next[0], l.next[1:]
+	case len(l.rows) > 0:
+		if sample {
+			i := rand.IntN(len(l.rows))
+			l.rows[0], l.rows[i] = l.rows[i], l.rows[0]
+		}
+		t, l.rows = &task{row: l.rows[0], lane: l}, l.rows[1:]
+	default:
+		t, l.last = l.last[0], l.last[1:]
+	}
+	return t
+}
+
+func (s *schedule) account(t *task, sign int) {
+	size := sign * int(s.entries[t.row].Size)
+	s.out, s.outBytes = s.out+sign, s.outBytes+size
+	t.lane.out, t.lane.outBytes = t.lane.out+sign, t.lane.outBytes+size
+}
+
+// stumble notes that a row's attempt failed in a way that may pass.
+func (s *schedule) stumble(t *task, f *fault, now time.Time) {
+	t.note(f, t.lane.latestAnswer, s.attempts, now)
+	if !t.retrying {
+		t.retrying = true
+		t.lane.retrying++
+		s.list(t.lane)
+	}
+}
+
+// result is how a row's turn ended. The zero result leaves it for the next run.
+type result struct {
+	answered bool
+	failed   *fault    // if it failed for good
+	obstacle *obstacle // if it is to be tried again
+}
+
+// obstacle is trouble that is no row's fault, as far as is known.
+type obstacle struct {
+	why   string
+	until time.Time // zero if unknown
+}
+
+// finish takes a row back, and reports whether that parked its lane.
+func (s *schedule) finish(t *task, r result, now time.Time) (parked bool) {
+	l := t.lane
+	s.account(t, -1)
+	if t.retrying {
+		l.retrying--
+	}
+	switch {
+	case r.answered:
+		l.setbacks, l.backoff = 0, 0
+		s.streak.reset()
+	case r.failed != nil:
+		s.streak.add(l, r.failed)
+	case r.obstacle != nil:
+		l.setbacks++
+		// While others get answers, one row's trouble is no reason to hold them up.
+		if parked = l.setbacks >= parkAfter || l.waiting() == 0 || !r.obstacle.until.IsZero(); parked {
+			s.park(l, *r.obstacle, now)
+		}
+		if t.retrying && !t.overtaken {
+			l.last = append(l.last, t)
+		} else {
+			l.next = append(l.next, t)
+		}
+	}
+	t.retrying, t.overtaken = false, false
+	if l.out == 0 && l.waiting() == 0 {
+		s.open--
+	}
+	s.list(l)
+	return parked
+}
+
+func (s *schedule) park(l *lane, o obstacle, now time.Time) {
+	if l.until.IsZero() {
+		s.parked = append(s.parked, l)
+		l.until = now.Add(time.Second)
+		if o.until.IsZero() {
+			l.backoff = min(max(2*l.backoff, firstPark), longestPark)
+			l.until = now.Add(l.backoff)
+		}
+		l.why = o.why
+	}
+	if o.until.After(l.until) {
+		l.until, l.why = o.until, o.why
+	}
+}
+
+// unpark reopens the lanes whose time has come, and returns when the next is due.
+func (s *schedule) unpark(now time.Time) (next time.Time) {
+	s.parked = slices.DeleteFunc(s.parked, func(l *lane) bool {
+		// Wall time, because the monotonic clock stands still while a laptop sleeps.
+		if !now.Round(0).Before(l.until) {
+			l.until = time.Time{}
+			s.list(l)
+			return true
+		}
+		if next.IsZero() || l.until.Before(next) {
+			next = l.until
+		}
+		return false
+	})
+	return next
+}

@@ -1,0 +1,225 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/input"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/report"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/route"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/store"
+)
+
+const (
+	maxRunConcurrency = 10_000
+	exitRowsFailed    = 3
+)
+
+// runEndings are the ways in which a run can end early. Scripts rely on the codes.
+var runEndings = []struct {
+	cause     error
+	code      int
+	resumable bool
+}{
+	{input.ErrUnusable, exitUsage, false},
+	{route.ErrSetting, exitUsage, false},
+	{store.ErrForeign, exitUsage, false},
+	{route.ErrKey, 4, true},
+	{batch.ErrNoCredit, 5, true},
+	{batch.ErrAllFail, 6, true},
+	{batch.ErrCapped, 7, true},
+	{store.ErrLocked, 8, false},
+	{store.ErrWrite, 9, true},
+	{batch.ErrStopped, 130, true},
+	{input.ErrChanged, 1, true},
+}
+
+type runFlags struct {
+	governor governorFlags
+	job      batch.Config
+	dryRun   bool
+}
+
+func newRunCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run --out results.jsonl requests.jsonl",
+		Short: "Send a file of requests at the full limit, and resume after any stop",
+		Long: `Send a file of requests as fast as the account allows, and store each answer once.
+
+Each line is an OpenAI Batch row, an Anthropic batch row or a bare request body, of at
+most 32 MiB. "-" reads standard input. To resume, run the same command again.
+
+Exit codes: 0 all answered, 2 bad usage or file, 3 some rows failed, 4 bad key,
+5 out of credit, 6 every row fails alike, 7 stopped at a --max flag, 8 output in use,
+9 cannot write, 130 interrupted, 1 anything else.`,
+		Example: `  pacer run --out results.jsonl requests.jsonl
+  pacer run --dry-run --rpm 5000 --tpm 2000000 requests.jsonl
+  pacer run --base-url https://api.groq.com/openai/v1 --max-rows 100 --out results.jsonl requests.jsonl`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.check(cmd, args); err != nil {
+				return exitError{exitUsage, err}
+			}
+			return runExit(f.run(cmd, args))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.job.Output, "out", "o", "", "file for the results; a run resumes from what it holds")
+	flags.StringVar(&f.job.Route.BaseURL, "base-url", "", "the API's URL, with or without /v1 (default $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL, else the provider's own)")
+	flags.StringVar(&f.job.Route.KeyEnv, "api-key-env", "", "name of the environment variable that holds the key (default the provider's usual one)")
+	flags.StringVar(&f.job.Endpoint, "endpoint", "", "path for bare request bodies, such as /v1/embeddings (default inferred from each)")
+	flags.IntVar(&f.job.Concurrency, "concurrency", 256, "most requests in flight, and so most that a kill can waste")
+	flags.DurationVar(&f.job.Timeout, "timeout", 15*time.Minute, "give up on one attempt after this long")
+	flags.IntVar(&f.job.MaxRows, "max-rows", 0, "stop after sending this many rows in this run")
+	flags.Int64Var(&f.job.MaxTokens, "max-total-tokens", 0, "stop before this run uses more input and output tokens than this")
+	flags.BoolVar(&f.job.Dedupe, "dedupe", false, "send identical requests once, and give every such row the answer")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate tokens and time; send nothing")
+	f.governor.register(cmd)
+	return cmd
+}
+
+func (f *runFlags) check(cmd *cobra.Command, args []string) (err error) {
+	job, given := &f.job, cmd.Flags().Changed
+	switch {
+	case len(args) > 1 || len(args) == 0 && isKeyboard(cmd.InOrStdin()):
+		return errors.New(`name one file of requests, or "-" for standard input; see 'pacer run --help'`)
+	case job.Output == "-" || job.Output == "" && !f.dryRun:
+		return errors.New("--out must name a file for the results, from which a stopped job can resume")
+	case given("base-url") && job.Route.BaseURL == "":
+		return errors.New("--base-url is empty; leave it out to use the provider's own URL")
+	case job.Concurrency < 1 || job.Concurrency > maxRunConcurrency:
+		return fmt.Errorf("--concurrency must be from 1 to %d", maxRunConcurrency)
+	case job.Timeout <= 0:
+		return errors.New("--timeout must be positive")
+	case given("max-rows") && job.MaxRows < 1 || given("max-total-tokens") && job.MaxTokens < 1:
+		return errors.New("--max-rows and --max-total-tokens must be at least 1; to send nothing, use --dry-run")
+	case given("endpoint"):
+		if job.Endpoint, err = input.Endpoint(job.Endpoint); err != nil {
+			return fmt.Errorf("--endpoint %w", err)
+		}
+	}
+	return nil
+}
+
+func isKeyboard(r io.Reader) bool {
+	file, ok := r.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	cfg := f.job
+	cfg.Route.Getenv, cfg.Input = os.Getenv, cmd.InOrStdin()
+	if len(args) == 1 && args[0] != "-" {
+		file, err := os.Open(args[0])
+		if err != nil {
+			return fmt.Errorf("%w: %w", input.ErrUnusable, err)
+		}
+		defer file.Close()
+		cfg.Input = file
+	}
+	display := report.NewDisplay(cmd.ErrOrStderr())
+	cmd.SetErr(display) // so that the governor's log does not tear the progress
+	governed, release, err := f.governor.config(cmd)
+	if err != nil {
+		return err
+	}
+	defer release()
+	cfg.Governor = governed
+	if f.dryRun {
+		return dryRun(cmd.OutOrStdout(), cfg)
+	}
+	return runJob(cmd, cfg, display)
+}
+
+func dryRun(w io.Writer, cfg batch.Config) error {
+	forecast, err := batch.Check(cfg)
+	if err != nil {
+		return err
+	}
+	report.Forecast(w, forecast, cfg.Governor.Limits)
+	if len(forecast.Problems) > 0 {
+		return exitError{code: exitRowsFailed}
+	}
+	return nil
+}
+
+func runJob(cmd *cobra.Command, cfg batch.Config, display *report.Display) error {
+	start := time.Now()
+	job, err := batch.Open(cfg)
+	if err != nil {
+		return err
+	}
+	report.Problems(display, job.Problems())
+	ctx, release := stopOnSignals(cmd.Context(), job, display)
+	defer release()
+	stopWatching := display.Watch(job.Progress, cfg.Concurrency)
+	err = job.Run(ctx)
+	stopWatching()
+
+	end := job.Progress()
+	if err == nil || end.Sent > 0 {
+		report.Summary(cmd.OutOrStdout(), end, time.Since(start), job.Path)
+	}
+	if err == nil && end.Failed > 0 {
+		return exitError{code: exitRowsFailed}
+	}
+	return err
+}
+
+// stopOnSignals stops the job at the first signal, and ends the context at the second.
+func stopOnSignals(ctx context.Context, job *batch.Job, notices io.Writer) (_ context.Context, release func()) {
+	ctx, quit := context.WithCancel(ctx)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// Ctrl-C also ends a tee that reads our output, which must not end us.
+	signal.Ignore(syscall.SIGPIPE)
+	go func() {
+		finish := func() {
+			job.Stop()
+			fmt.Fprintln(notices, "Finishing the rows in flight. Press Ctrl-C again to quit without their answers.")
+		}
+		for _, step := range []func(){finish, quit} {
+			select {
+			case <-signals:
+				step()
+			case <-ctx.Done():
+				return
+			}
+		}
+		signal.Stop(signals)
+	}()
+	return ctx, func() {
+		signal.Stop(signals)
+		quit()
+	}
+}
+
+// runExit gives err its exit code, and makes it safe to print.
+func runExit(err error) error {
+	if err == nil || errors.As(err, new(exitError)) {
+		return err
+	}
+	code, text := 1, report.Printable(err.Error())
+	for _, ending := range runEndings {
+		if errors.Is(err, ending.cause) {
+			if code = ending.code; ending.resumable {
+				text += "\nThe same command resumes the job."
+			}
+			break
+		}
+	}
+	return exitError{code, errors.New(text)}
+}
