@@ -40,7 +40,8 @@
 //   - rate-by-hand: an x/time/rate limiter for each true limit, hidden ones included,
 //     divided among the processes. It counts input exactly, holds the mean output and
 //     settles it afterwards. It follows a bucket at its full rate with 90% of its
-//     size, and a window at 98% of its rate. It is not told when the rules change.
+//     size (at 95% if it allows no burst), and a window at 98% of its rate. It is not
+//     told when the rules change.
 //   - sleep-to-reset: pauses until the reset when a tenth or less remains, and for
 //     any Retry-After.
 //   - aws-adaptive: the AWS SDK's adaptive rate limiter, without its retry quota.

@@ -33,6 +33,8 @@ func byHand(b Brief, next http.RoundTripper) http.RoundTripper {
 		perWindow, burst := limit, limit*(0.9-b.Reserve)
 		if r.Algorithm != limiter.Bucket {
 			perWindow, burst = 0.98*limit, 0.02*limit
+		} else if r.Limit < 2 { // with no burst to absorb jitter, the rate must leave room
+			perWindow *= 0.95
 		}
 		h.limiters = append(h.limiters, rate.NewLimiter(rate.Limit(perWindow/r.Window.Seconds()), max(int(burst), 1)))
 	}

@@ -78,7 +78,7 @@ func awsAdaptive(_ Brief, next http.RoundTripper) http.RoundTripper {
 	turn := make(chan struct{}, 1)
 	return retrying(roundTripper(func(r *http.Request) (*http.Response, error) {
 		turn <- struct{}{}
-		release, err := mode.GetAttemptToken(r.Context())
+		release, err := mode.GetAttemptToken(ticking{r.Context()})
 		<-turn
 		if err != nil {
 			return nil, err
@@ -91,6 +91,16 @@ func awsAdaptive(_ Brief, next http.RoundTripper) http.RoundTripper {
 		_ = release(outcome) // it only records the outcome, and cannot fail
 		return resp, err
 	}))
+}
+
+// A ticking context takes a microsecond to consult. When the AWS limiter is short of
+// a token by a rounding error it spins until the clock moves, which a virtual clock
+// would otherwise never do.
+type ticking struct{ context.Context }
+
+func (c ticking) Done() <-chan struct{} {
+	time.Sleep(time.Microsecond)
+	return c.Context.Done()
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
