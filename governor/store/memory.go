@@ -5,8 +5,6 @@ import (
 	"maps"
 	"sync"
 	"time"
-
-	"github.com/pacer/pacer/bucket"
 )
 
 // Memory is a Store for governors in one process. A governor also falls back on
@@ -21,73 +19,64 @@ type spaceKey struct{ account, scope string }
 
 // space is the state of a scope, or of a whole account.
 type space struct {
-	buckets     map[string]*shared
-	processes   map[string]time.Time // until when each is present
+	ledgers map[string]*ledger
+	expires time.Time
+
+	// Of a scope:
 	warm        bool
 	coldUntil   time.Time
 	pausedUntil time.Time
 	refusals    int
-	expires     time.Time
+
+	// Of an account:
+	present   map[string]time.Time // until when, by process
+	countedAt time.Time
+	resumeAt  time.Time // the end of the last Recovery
+	fleet     int       // processes before it
 }
 
-type shared struct {
-	Bucket
-	ledger            *bucket.Bucket
-	bookedUntil       time.Time
-	expires           time.Time
-	serial, seenUntil float64
-	corrected         float64
-}
-
-// Book implements [Store].
+// Book implements [Store]. It never fails.
 func (m *Memory) Book(_ context.Context, b Booking) (Grant, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
-	if now.Sub(m.sweptAt) > Lifetime {
-		m.sweptAt = now
-		maps.DeleteFunc(m.spaces, func(_ spaceKey, s *space) bool { return !s.expires.After(now) })
-	}
 	account, scope := m.space(now, spaceKey{account: b.Account}), m.space(now, spaceKey{b.Account, b.Scope})
+	account.noteOutage(now, b)
 
-	costs := make(map[*shared]float64)
-	maps.DeleteFunc(scope.buckets, func(_ string, s *shared) bool { return !s.expires.After(now) })
-	for _, s := range scope.buckets {
-		costs[s] = b.Costs[s.Unit]
-	}
-	named := make([]*shared, len(b.Buckets))
-	for i, given := range b.Buckets {
-		home := scope
-		if given.AccountWide {
-			home = account
-		}
-		named[i] = home.update(now, given)
-		costs[named[i]] = given.Cost
-	}
-
-	scope.warm = scope.warm || !b.Cold
+	scope.warm = scope.warm || b.Cold == 0
 	scope.pausedUntil = later(scope.pausedUntil, now.Add(b.Pause))
 	if b.Refused {
 		scope.refusals++
 	}
+	named, own, wide := charges(now, b, account, scope)
+
 	g := Grant{Pause: scope.pausedUntil.Sub(now), Refusals: scope.refusals}
-	g.Wait = g.Pause
-	if !scope.warm && b.Call {
-		g.Wait = max(g.Wait, scope.coldUntil.Sub(now))
-	}
-	if g.Booked = b.Call && g.Wait == 0; g.Booked {
-		scope.coldUntil = now.Add(ColdGap)
-		g.Wait = book(now, costs).Sub(now)
-		for _, s := range named {
-			g.Predictions = append(g.Predictions, Prediction{s.serial, s.ledger.Level(now), s.corrected})
-		}
+	switch {
+	case account.resumeAt.After(now):
+		g.Outcome = Recovering
+	case b.Ask == "":
+	case g.Pause > 0:
+		g.Outcome = Paused
+	case b.Ask == Turn && !scope.warm && scope.coldUntil.After(now):
+		g.Outcome = StillCold
+	default:
+		g.Outcome, g.Wait = book(now, b.Patience, own, wide)
 	}
 
-	until := now.Add(g.Wait)
-	account.processes[b.Process] = later(account.processes[b.Process], until.Add(Presence))
-	maps.DeleteFunc(account.processes, func(_ string, present time.Time) bool { return !present.After(now) })
-	g.Processes = len(account.processes)
-	account.expires, scope.expires = later(account.expires, until.Add(Lifetime)), later(scope.expires, until.Add(Lifetime))
+	turn := now
+	if g.Outcome == Booked || g.Outcome == BookedInScope {
+		turn = now.Add(g.Wait)
+		scope.coldUntil = now.Add(b.Cold)
+		for _, l := range named {
+			g.Predictions = append(g.Predictions, Prediction{l.serial, l.tokens.Level(now), l.corrected})
+		}
+	}
+	g.Processes = account.count(now, b.Process, turn.Add(Presence))
+	if !account.resumeAt.IsZero() {
+		g.Epoch = account.resumeAt.UnixMicro()
+	}
+	expires := later(turn, scope.pausedUntil).Add(Lifetime)
+	account.expires, scope.expires = later(account.expires, expires), later(scope.expires, expires)
 	return g, nil
 }
 
@@ -95,56 +84,41 @@ func (m *Memory) space(now time.Time, key spaceKey) *space {
 	if m.spaces == nil {
 		m.spaces = make(map[spaceKey]*space)
 	}
+	if now.Sub(m.sweptAt) > Lifetime {
+		m.sweptAt = now
+		maps.DeleteFunc(m.spaces, func(_ spaceKey, s *space) bool { return !s.expires.After(now) })
+	}
 	s := m.spaces[key]
 	if s == nil || !s.expires.After(now) {
-		s = &space{buckets: make(map[string]*shared), processes: make(map[string]time.Time)}
+		s = &space{ledgers: make(map[string]*ledger), present: make(map[string]time.Time)}
 		m.spaces[key] = s
 	}
 	return s
 }
 
-func (sp *space) update(now time.Time, b Bucket) *shared {
-	s := sp.buckets[b.Name]
-	if s == nil {
-		s = &shared{ledger: bucket.New(now, b.Size, b.Rate)}
-		s.ledger.Charge(now, b.Size-b.Level)
-		sp.buckets[b.Name] = s
+// noteOutage starts a Recovery if b shows an outage that none has followed yet.
+func (s *space) noteOutage(now time.Time, b Booking) {
+	_, known := s.present[b.Process]
+	forgotten := b.Fleet > 0 && !known && s.resumeAt.IsZero()
+	if forgotten || b.Away > 0 && now.Add(-b.Away).After(s.resumeAt) {
+		s.resumeAt, s.fleet = now.Add(Recovery), 0
 	}
-	s.Bucket, s.expires = b, later(now, s.bookedUntil).Add(Lifetime)
-	s.ledger.Resize(now, b.Size, b.Rate)
-	s.ledger.Charge(now, b.Extra)
-	if b.Seen.Serial > s.seenUntil && b.Seen.Serial <= s.serial {
-		miss := b.Remaining - b.Seen.Level - (s.corrected - b.Seen.Corrected)
-		if miss > 0 {
-			miss /= 4 // good news may only be calls that arrived out of order
-		}
-		s.ledger.Charge(now, -miss)
-		s.corrected, s.seenUntil = s.corrected+miss, b.Seen.Serial
+	if s.resumeAt.After(now) {
+		s.fleet = max(s.fleet, b.Fleet)
 	}
-	return s
 }
 
-// book charges every bucket at the first instant at which all have room.
-func book(now time.Time, costs map[*shared]float64) time.Time {
-	at := now
-	for s, cost := range costs {
-		if cost <= 0 {
-			continue
-		}
-		var need float64
-		if !s.Paced {
-			need = min(s.Floor+cost, s.Size)
-		}
-		at = later(at, later(now, s.bookedUntil).Add(s.ledger.Wait(now, need)))
+// count keeps a process present until the given time, and counts the fleet.
+func (s *space) count(now time.Time, process string, until time.Time) int {
+	s.present[process] = later(s.present[process], until)
+	if now.Sub(s.countedAt) >= time.Second {
+		s.countedAt = now
+		maps.DeleteFunc(s.present, func(_ string, until time.Time) bool { return !until.After(now) })
 	}
-	for s, cost := range costs {
-		if cost > 0 {
-			s.ledger.Charge(at, cost)
-			s.bookedUntil = at
-			s.serial++
-		}
+	if now.Before(s.resumeAt.Add(Presence)) {
+		return max(len(s.present), s.fleet) // some have yet to come back
 	}
-	return at
+	return len(s.present)
 }
 
 func later(a, b time.Time) time.Time {

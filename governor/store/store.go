@@ -1,8 +1,9 @@
 // Package store is how governors in several processes share their limits.
 //
 // A [Store] holds plain token buckets and pauses, and learns nothing: each
-// governor works out sizes, rates, costs and corrections for itself, as it does
-// alone, and passes them in. Package redisstore has the Store for production.
+// governor works out sizes, rates and costs for itself, as it does alone, and
+// passes them in. Package redisstore has the Store for production, and package
+// storetest the suite that every Store must pass.
 package store
 
 import (
@@ -10,52 +11,80 @@ import (
 	"time"
 )
 
-// Store books calls against shared buckets.
+// Store books calls against shared buckets. It is safe for concurrent use.
 type Store interface {
-	// Book applies a Booking atomically, on the store's own clock.
+	// Book applies a Booking atomically, on the store's own clock, and at most
+	// once. It returns by the context's deadline.
 	Book(ctx context.Context, b Booking) (Grant, error)
 }
 
-// Booking passes on a process's news about one scope, and may book one call. None
-// of its strings holds a credential or users' text.
+// The times that every Store keeps to.
+const (
+	// Presence is how long after its last turn a process counts as one of the fleet.
+	Presence = time.Minute
+	// Lifetime is how long a scope or an account is kept after its last turn or pause.
+	Lifetime = 3 * time.Minute
+	// Recovery is how long a Store books nothing once it has heard of an outage.
+	// Every process tries the Store again within that time, so all of them leave
+	// their own shares together.
+	Recovery = 3 * time.Second
+)
+
+// Booking passes on a process's news about one scope, and may ask for one call's
+// turn. None of its strings holds a credential or users' text.
 type Booking struct {
 	Account string // what several scopes may share buckets in
 	Scope   string
 	Process string // identifies the caller, to count the fleet
 
-	// Call books the earliest instant, after all calls booked before it, at which
-	// every bucket of the scope holds its Floor and the call's cost.
-	Call bool
-	// Costs is the call's cost by unit, for buckets that only others have defined.
-	Costs map[string]float64
-	// Cold is set by a process that knows nothing of the scope's limits. Until
-	// another has booked without it, one such call is booked every [ColdGap].
-	Cold bool
+	Ask      Ask
+	Patience time.Duration // a turn further off is not booked; zero means any
 
-	Buckets []Bucket
+	// Cold is set by a process that knows nothing of the scope's limits. Until
+	// another has booked without it, the next cold call must wait this long. After
+	// that, a cold call pays the typical cost in the buckets that it does not name.
+	Cold time.Duration
+
+	Buckets []Bucket      `json:",omitempty"`
 	Pause   time.Duration // stops the scope for at least this long
 	Refused bool          // adds one to the scope's count of unexplained refusals
+
+	// Fleet is the count of processes that the caller last heard, if it should
+	// still be among them. A Store that does not know the caller has lost its data.
+	Fleet int
+	// Away is the time since the caller failed to reach the Store, if its last try failed.
+	Away time.Duration
 }
+
+// Ask is what a Booking wants booked.
+type Ask string
+
+// The zero Ask books nothing.
+const (
+	// Turn is the earliest instant, after all turns booked before it, at which
+	// every bucket has room for the call.
+	Turn Ask = "turn"
+	// AccountTurn follows [BookedInScope], and books the account-wide buckets.
+	AccountTurn Ask = "account turn"
+)
 
 // Bucket defines or updates a shared bucket.
 type Bucket struct {
-	Name       string
-	Unit       string
-	Size, Rate float64 // Rate is per second; both are positive
-	Floor      float64 // left untouched
-	Level      float64 // to start from, if the bucket is new
-	Cost       float64 // of the call
+	Name        string
+	AccountWide bool    // shared between the account's scopes
+	Size, Rate  float64 // Rate is per second; both are positive
+
+	// A call waits until the bucket holds Need, at most Size, and then takes Cost,
+	// into debt if need be. A Need of zero spaces calls evenly.
+	Need, Cost float64
 	Extra      float64 // charged besides; negative for a refund
 
-	// Paced admits a call whenever nothing is owed, whatever its cost.
-	Paced bool
-	// AccountWide shares the bucket between the account's scopes. It applies only
-	// to bookings that name it.
-	AccountWide bool
+	Level float64 // to start from, if the bucket is new
+	Lower bool    // Level has just been read from the server, and caps an old bucket too
 
 	// A header showed Remaining after the call that got Seen. The level is moved
 	// by what that prediction missed, unless a later call's header came first.
-	Seen      Prediction
+	Seen      Prediction `json:",omitzero"`
 	Remaining float64
 }
 
@@ -66,24 +95,34 @@ type Prediction struct {
 	Corrected float64 // total of all corrections until then
 }
 
+// Outcome is what became of a Booking's Ask.
+type Outcome string
+
+// The zero Outcome answers the zero Ask.
+const (
+	// Booked means that the call may leave after Wait.
+	Booked Outcome = "booked"
+	// BookedInScope means that only the scope's own buckets are booked: ask for an
+	// [AccountTurn] after Wait. Booking the rest now would hold up other scopes.
+	BookedInScope Outcome = "booked in scope"
+	// TooLate means that the turn would come after Wait, which is past Patience.
+	TooLate Outcome = "too late"
+	// Paused means that the scope is paused.
+	Paused Outcome = "paused"
+	// StillCold means that another cold call has gone ahead.
+	StillCold Outcome = "still cold"
+	// Recovering answers every Booking during a [Recovery].
+	Recovering Outcome = "recovering"
+)
+
 // Grant answers a Booking.
 type Grant struct {
-	// Booked is false if no call was booked: none was asked for, or the scope is
-	// paused or cold. Wait is then when to ask again.
-	Booked bool
-	Wait   time.Duration
+	Outcome     Outcome
+	Wait        time.Duration
+	Predictions []Prediction // for each of Booking.Buckets, if a turn was booked
 
-	Predictions []Prediction  // for each of Booking.Buckets, if Booked
-	Pause       time.Duration // left of the scope's pause
-	Refusals    int
-	Processes   int // that have lately booked in the account
+	Pause     time.Duration // left of the scope's pause
+	Refusals  int
+	Processes int   // that have lately booked in the account
+	Epoch     int64 // changes with each Recovery, which voids the turns booked before it
 }
-
-// The times that every Store keeps to.
-const (
-	ColdGap = time.Second
-	// Presence is how long after its last call a process counts as one of the fleet.
-	Presence = 30 * time.Second
-	// Lifetime is how long a bucket or a scope is kept after its last use.
-	Lifetime = 3 * time.Minute
-)

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/bucket"
+)
+
+// ledger is a shared bucket. Turns are charged at their own instants, so its
+// clock may be ahead of the present.
+type ledger struct {
+	tokens       *bucket.Bucket
+	size         float64
+	bookedUntil  time.Time
+	floor, usual float64 // of recent calls: Need less Cost, and Cost
+
+	serial, seen float64 // of the last call, and of the last whose header was applied
+	corrected    float64
+}
+
+// charge is what one call asks of a ledger.
+type charge struct {
+	*ledger
+	need, cost float64
+}
+
+// charges updates the ledgers that b names, and returns them with what its call
+// asks of the scope and of the account.
+func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, own, wide []charge) {
+	for _, given := range b.Buckets {
+		home, list := scope, &own
+		if given.AccountWide {
+			home, list = account, &wide
+		}
+		l := home.update(now, given)
+		named = append(named, l)
+		if given.Cost > 0 {
+			*list = append(*list, charge{l, given.Need, given.Cost})
+		}
+	}
+	if b.Ask == AccountTurn {
+		return named, nil, wide
+	}
+	if b.Cold > 0 {
+		for _, l := range scope.ledgers {
+			if l.usual > 0 && !slices.Contains(named, l) {
+				own = append(own, charge{l, max(0, l.floor+l.usual), l.usual})
+			}
+		}
+	}
+	return named, own, wide
+}
+
+func (s *space) update(now time.Time, b Bucket) *ledger {
+	l := s.ledgers[b.Name]
+	if l == nil {
+		// Serials start from the clock, so that none from a lost ledger is believed.
+		serial := float64(now.UnixMicro())
+		l = &ledger{tokens: bucket.New(now, b.Size, b.Rate), serial: serial, seen: serial}
+		l.tokens.Charge(now, b.Size-b.Level)
+		s.ledgers[b.Name] = l
+	}
+	l.size = b.Size
+	l.tokens.Resize(now, b.Size, b.Rate)
+	l.tokens.Charge(now, b.Extra)
+	if b.Cost > 0 {
+		if l.usual == 0 {
+			l.usual = b.Cost
+		}
+		l.floor, l.usual = b.Need-b.Cost, l.usual+(b.Cost-l.usual)/8
+	}
+
+	var miss float64
+	if b.Seen.Serial > l.seen && b.Seen.Serial <= l.serial {
+		l.seen, miss = b.Seen.Serial, b.Remaining-b.Seen.Level-(l.corrected-b.Seen.Corrected)
+		miss = min(miss, miss/4) // good news may only be calls that arrived out of order
+	} else if b.Lower {
+		miss = min(0, b.Level-l.tokens.Level(now))
+	}
+	l.tokens.Charge(now, -miss)
+	l.corrected += miss
+	return l
+}
+
+// book charges the ledgers at the first instant at which all have room.
+func book(now time.Time, patience time.Duration, own, wide []charge) (Outcome, time.Duration) {
+	outcome, all := Booked, slices.Concat(own, wide)
+	wait := roomIn(now, all)
+	if patience > 0 && wait > patience {
+		return TooLate, wait
+	}
+	if ownWait := roomIn(now, own); ownWait > 0 && len(wide) > 0 {
+		outcome, all, wait = BookedInScope, own, ownWait
+	}
+	for _, c := range all {
+		c.bookedUntil = now.Add(wait)
+		c.tokens.Charge(c.bookedUntil, c.cost)
+		c.serial++
+	}
+	return outcome, wait
+}
+
+func roomIn(now time.Time, charges []charge) (wait time.Duration) {
+	for _, c := range charges {
+		wait = max(wait, max(0, c.bookedUntil.Sub(now))+c.tokens.Wait(now, min(c.need, c.size)))
+	}
+	return min(wait, bucket.Forever)
+}
