@@ -14,6 +14,7 @@ import (
 type governorFlags struct {
 	declared governor.Limits
 	reserve  float64
+	redisURL string
 	logLevel string
 }
 
@@ -24,10 +25,9 @@ func (f *governorFlags) register(cmd *cobra.Command) {
 	flags.IntVar(&f.declared.OutputTPM, "output-tpm", 0, "never exceed this many output tokens a minute")
 	flags.IntVar(&f.declared.TPM, "tpm", 0, "never exceed this many input and output tokens a minute")
 	flags.Float64Var(&f.reserve, "reserve", 0, "share of every reported limit to leave to others on the key, such as 0.3")
+	flags.StringVar(&f.redisURL, "redis", "", "share limits and pauses with other processes through Redis at this `URL`, such as redis://host:6379 (default $"+redisVariable+")")
 	flags.StringVar(&f.logLevel, "log-level", "warn", "log events from this level up: debug, info, warn, error or disabled")
 }
-
-func (f *governorFlags) limits() governor.Limits { return f.declared }
 
 // config turns the flags into a Config. Call release when its governor is done.
 func (f *governorFlags) config(cmd *cobra.Command) (cfg governor.Config, release func(), err error) {
@@ -42,9 +42,11 @@ func (f *governorFlags) config(cmd *cobra.Command) (cfg governor.Config, release
 		return cfg, nil, exitError{exitUsage, fmt.Errorf("--reserve %v must be from 0 to below 1; 0.3 leaves 30%%", f.reserve)}
 	}
 	console := zerolog.ConsoleWriter{Out: zerolog.SyncWriter(cmd.ErrOrStderr()), NoColor: true, TimeFormat: time.TimeOnly}
-	return governor.Config{
+	cfg = governor.Config{
 		Limits:  f.declared,
 		Reserve: f.reserve,
 		Logger:  zerolog.New(console).Level(level).With().Timestamp().Logger(),
-	}, func() {}, nil
+	}
+	release, err = f.share(cmd, &cfg)
+	return cfg, release, err
 }

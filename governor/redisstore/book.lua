@@ -1,0 +1,173 @@
+-- Applies one store.Booking, given as JSON. It follows store.Memory step by step,
+-- and tests hold the two to the same answers. Times are in microseconds.
+local accountKey, processesKey, scopeKey = KEYS[1], KEYS[2], KEYS[3]
+local b = cjson.decode(ARGV[1])
+local PRESENCE, LIFETIME, RECOVERY, FOREVER = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local max, min = math.max, math.min
+
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2]
+
+local function micros(nanos) return math.ceil(nanos / 1000) end
+local function whole(x) return string.format('%.0f', x) end
+local function exact(x) return string.format('%.17g', x) end
+
+-- A ledger is a shared bucket. Turns are charged at their own instants, so its
+-- clock, at, may be ahead of the present.
+local function decode(key, field, text)
+  local l = {key = key, field = field}
+  l.size, l.rate, l.level, l.at, l.floor, l.usual, l.serial, l.seen, l.corrected =
+    string.match(text, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  for _, name in ipairs({'size', 'rate', 'level', 'at', 'floor', 'usual', 'serial', 'seen', 'corrected'}) do
+    l[name] = l[name] + 0
+  end
+  return l
+end
+
+local function save(l)
+  redis.call('HSET', l.key, l.field, string.format('%.17g %.17g %.17g %.0f %.17g %.17g %.0f %.0f %.17g',
+    l.size, l.rate, l.level, l.at, l.floor, l.usual, l.serial, l.seen, l.corrected))
+end
+
+local function charge(l, at, amount)
+  if at > l.at then
+    l.level, l.at = min(l.size, l.level + l.rate * (at - l.at) / 1e6), at
+  end
+  l.level = min(l.size, l.level - amount)
+end
+
+local function update(given)
+  local key, field = given.AccountWide and accountKey or scopeKey, 'b:' .. given.Name
+  local text = redis.call('HGET', key, field)
+  local l = text and decode(key, field, text) or {key = key, field = field, size = given.Size, rate = given.Rate,
+    level = given.Level, at = now, floor = 0, usual = 0, serial = now, seen = now, corrected = 0}
+  charge(l, now, 0)
+  l.size, l.rate, l.level = given.Size, given.Rate, min(l.level, given.Size)
+  charge(l, now, given.Extra)
+  if given.Cost > 0 then
+    l.floor, l.usual = given.Need - given.Cost, l.usual == 0 and given.Cost or l.usual + (given.Cost - l.usual) / 8
+  end
+
+  local miss, seen = 0, given.Seen
+  if seen and seen.Serial > l.seen and seen.Serial <= l.serial then
+    l.seen, miss = seen.Serial, given.Remaining - seen.Level - (l.corrected - seen.Corrected)
+    miss = min(miss, miss / 4)
+  elseif given.Lower then
+    miss = min(0, given.Level - l.level)
+  end
+  charge(l, now, -miss)
+  l.corrected, l.need, l.cost = l.corrected + miss, given.Need, given.Cost
+  return l
+end
+
+-- Returns the ledgers that the booking names, and those that its call draws on in
+-- the scope and in the account.
+local function charges()
+  local named, own, wide, isNamed = {}, {}, {}, {}
+  for i, given in ipairs(b.Buckets or {}) do
+    named[i] = update(given)
+    isNamed[named[i].key .. named[i].field] = true
+    if given.Cost > 0 then table.insert(given.AccountWide and wide or own, named[i]) end
+  end
+  if b.Ask == 'account turn' then return named, {}, wide end
+  local fields = b.Cold > 0 and redis.call('HGETALL', scopeKey) or {}
+  for i = 1, #fields, 2 do
+    if string.sub(fields[i], 1, 2) == 'b:' and not isNamed[scopeKey .. fields[i]] then
+      local l = decode(scopeKey, fields[i], fields[i + 1])
+      charge(l, now, 0)
+      l.need, l.cost, l.unnamed = max(0, l.floor + l.usual), l.usual, true
+      if l.cost > 0 then table.insert(own, l) end
+    end
+  end
+  return named, own, wide
+end
+
+local function roomIn(ledgers)
+  local wait = 0
+  for _, l in ipairs(ledgers) do
+    wait = max(wait, l.at - now + math.ceil(max(0, min(l.need, l.size) - l.level) / l.rate * 1e6))
+  end
+  return min(wait, FOREVER)
+end
+
+local function take(ledgers, wait)
+  for _, l in ipairs(ledgers) do
+    charge(l, now + wait, l.cost)
+    l.serial = l.serial + 1
+    if l.unnamed then save(l) end
+  end
+end
+
+local function book(own, wide)
+  local ownWait = roomIn(own)
+  local wait = max(ownWait, roomIn(wide))
+  if b.Patience > 0 and wait > micros(b.Patience) then return 'too late', wait end
+  if ownWait > 0 and #wide > 0 then
+    take(own, ownWait)
+    return 'booked in scope', ownWait
+  end
+  take(own, wait)
+  take(wide, wait)
+  return 'booked', wait
+end
+
+-- Starts a recovery if the booking shows an outage that none has followed yet.
+local function noteOutage(known)
+  local stored = redis.call('HMGET', accountKey, 'resume', 'fleet')
+  local resume, fleet = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
+  if b.Fleet > 0 and not known and resume == 0 or b.Away > 0 and now - micros(b.Away) > resume then
+    resume, fleet = now + RECOVERY, 0
+  end
+  if resume > now then
+    fleet = max(fleet, b.Fleet)
+    redis.call('HSET', accountKey, 'resume', whole(resume), 'fleet', fleet)
+  end
+  return resume, fleet
+end
+
+local function keep(key, untilTime)
+  local millis = math.ceil((untilTime - now) / 1000)
+  if redis.call('PTTL', key) < millis then redis.call('PEXPIRE', key, whole(millis)) end
+end
+
+local presentUntil = redis.call('ZSCORE', processesKey, b.Process)
+local resume, fleet = noteOutage(presentUntil)
+local stored = redis.call('HMGET', scopeKey, 'warm', 'cold', 'paused', 'refusals')
+local warm, coldUntil = stored[1] == '1' or b.Cold == 0, tonumber(stored[2] or 0)
+local pausedUntil = max(tonumber(stored[3] or 0), now + micros(b.Pause))
+local refusals = tonumber(stored[4] or 0) + (b.Refused and 1 or 0)
+local named, own, wide = charges()
+
+local outcome, wait = '', 0
+if resume > now then
+  outcome = 'recovering'
+elseif b.Ask ~= '' then
+  if pausedUntil > now then
+    outcome = 'paused'
+  elseif b.Ask == 'turn' and not warm and coldUntil > now then
+    outcome = 'still cold'
+  else
+    outcome, wait = book(own, wide)
+  end
+end
+
+local booked = outcome == 'booked' or outcome == 'booked in scope'
+local turn = booked and now + wait or now
+if booked then coldUntil = now + micros(b.Cold) end
+for _, l in ipairs(named) do save(l) end
+redis.call('HSET', scopeKey, 'warm', warm and 1 or 0, 'cold', whole(coldUntil),
+  'paused', whole(pausedUntil > now and pausedUntil or 0), 'refusals', refusals)
+
+redis.call('ZADD', processesKey, whole(max(tonumber(presentUntil or 0), turn + PRESENCE)), b.Process)
+redis.call('ZREMRANGEBYSCORE', processesKey, 0, whole(now))
+local processes = max(redis.call('ZCARD', processesKey), now < resume + PRESENCE and fleet or 0)
+for _, key in ipairs(KEYS) do keep(key, max(turn, pausedUntil) + LIFETIME) end
+
+-- Numbers go as text, since Redis would cut them to integers.
+local reply = {outcome, whole(wait), whole(pausedUntil - now), whole(refusals), whole(processes), whole(resume)}
+for _, l in ipairs(booked and named or {}) do
+  table.insert(reply, whole(l.serial))
+  table.insert(reply, exact(l.level))
+  table.insert(reply, exact(l.corrected))
+end
+return reply

@@ -1,0 +1,100 @@
+// Package redisstore lets governors in many processes share their limits and
+// pauses through Redis or Valkey, standalone or as a cluster:
+//
+//	shared, err := redisstore.Open(ctx, "redis://cache.internal:6379")
+//	defer shared.Close()
+//	gov, err := governor.New(governor.Config{Store: shared})
+//
+// The governor logs when Redis fails and when it is back. The client library,
+// go-redis, has one more log for the whole program, which [redis.SetLogger] routes.
+package redisstore
+
+import (
+	"context"
+	_ "embed" // for the script
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pacer/pacer/bucket"
+	"github.com/pacer/pacer/governor/store"
+)
+
+// keyPrefix carries the version of the stored format.
+const keyPrefix = "pacer:v1:"
+
+var (
+	//go:embed book.lua
+	script     string
+	scriptHash = redis.NewScript(script).Hash()
+)
+
+// Store is a [store.Store] in Redis. It is safe for concurrent use.
+type Store struct {
+	client redis.UniversalClient
+}
+
+// Close closes the connections. Governors that use s go on with their last share.
+func (s *Store) Close() error { return s.client.Close() }
+
+// Book implements [store.Store] in one round trip, or two if Redis has yet to be
+// given the script.
+func (s *Store) Book(ctx context.Context, b store.Booking) (store.Grant, error) {
+	booking, err := json.Marshal(b)
+	if err != nil {
+		return store.Grant{}, fmt.Errorf("redisstore: %w", err)
+	}
+	reply, err := s.run(ctx, "evalsha", scriptHash, b, booking)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		reply, err = s.run(ctx, "eval", script, b, booking)
+	}
+	if err != nil {
+		return store.Grant{}, fmt.Errorf("redisstore: %w", err)
+	}
+	return readGrant(reply)
+}
+
+// onceCmd is never sent again after a failure, since it may have charged already.
+type onceCmd struct{ *redis.StringSliceCmd }
+
+func (onceCmd) NoRetry() bool { return true }
+
+func (s *Store) run(ctx context.Context, verb, code string, b store.Booking, booking []byte) ([]string, error) {
+	// The braces put all keys of an account in one slot of a cluster.
+	account := keyPrefix + "{" + b.Account + "}"
+	cmd := onceCmd{redis.NewStringSliceCmd(ctx, verb, code,
+		3, account+":account", account+":processes", account+":scope:"+b.Scope,
+		booking, store.Presence.Microseconds(), store.Lifetime.Microseconds(), store.Recovery.Microseconds(), bucket.Forever.Microseconds(),
+	)}
+	cmd.SetFirstKeyPos(3)
+	err := s.client.Process(ctx, cmd)
+	return cmd.Val(), err
+}
+
+var errReply = errors.New("redisstore: the script's reply is not a grant")
+
+// readGrant reads an outcome, five numbers, and three more for each prediction.
+func readGrant(reply []string) (store.Grant, error) {
+	if len(reply) < 6 || len(reply)%3 != 0 {
+		return store.Grant{}, errReply
+	}
+	n := make([]float64, len(reply)-1)
+	for i, text := range reply[1:] {
+		var err error
+		if n[i], err = strconv.ParseFloat(text, 64); err != nil || !(-1e300 < n[i] && n[i] < 1e300) {
+			return store.Grant{}, errReply
+		}
+	}
+	g := store.Grant{
+		Outcome: store.Outcome(reply[0]), Wait: time.Duration(n[0]) * time.Microsecond, Pause: time.Duration(n[1]) * time.Microsecond,
+		Refusals: int(n[2]), Processes: int(n[3]), Epoch: int64(n[4]),
+	}
+	for p := n[5:]; len(p) > 0; p = p[3:] {
+		g.Predictions = append(g.Predictions, store.Prediction{Serial: p[0], Level: p[1], Corrected: p[2]})
+	}
+	return g, nil
+}
