@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,6 +43,7 @@ type cell struct {
 
 func (m matrix) run() ([]report.Row, error) {
 	rows, simulated, realTime := m.cells()
+	fmt.Fprintf(os.Stderr, "Running %d trials in virtual time and %d in real time.\n", len(simulated), len(realTime))
 	// Real time goes first and alone: a busy processor would distort it.
 	if err := m.runLive(realTime); err != nil {
 		return nil, err
@@ -104,6 +106,7 @@ func (m matrix) runLive(cells []cell) error {
 	var g errgroup.Group
 	for i, c := range cells {
 		g.Go(func() (err error) {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond) // spreads out the opening of sockets
 			endpoint := servers[c.scenario.Live].Endpoint(c.scenario, fmt.Sprint("key-", i))
 			*c.result, err = trial.Run(ctx, c.scenario.Plan(c.seed), c.client, endpoint, c.opts)
 			return err

@@ -72,6 +72,9 @@ func (o options) chosenClients() ([]client.Client, error) {
 		names = append(names, c.Name)
 	}
 	chosen := strings.FieldsFunc(o.clients, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(chosen) == 0 {
+		return nil, errors.New("-clients names no client")
+	}
 	for _, name := range chosen {
 		if !slices.Contains(names, name) {
 			return nil, fmt.Errorf("no client %q; there are %s", name, strings.Join(names, ", "))

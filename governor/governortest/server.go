@@ -25,7 +25,8 @@ import (
 	"time"
 )
 
-// Server is a fake API. It is safe for concurrent use and needs no Close.
+// Server is a fake API. It is safe for concurrent use and needs no Close. It keeps
+// about 200 bytes for each distinct request body.
 type Server struct {
 	cfg Config
 

@@ -1,0 +1,63 @@
+package live
+
+import (
+	"errors"
+	"net/http"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/bench/internal/scenario"
+)
+
+// Each limiter must be what its scenario tells the ideal client that it is.
+func TestLimitersAdmitTheirBurstAndThenRefuse(t *testing.T) {
+	signature := map[string]string{"legacy": "X-Ratelimit-Reset", "draft-6": "Ratelimit-Reset", "draft-7": "Ratelimit", "draft-8": "Ratelimit"}
+	for _, program := range []string{Express, Nginx} {
+		t.Run(program, func(t *testing.T) {
+			server, err := Start(program, "../../express")
+			if errors.Is(err, ErrNotInstalled) {
+				t.Skip(err)
+			} else if err != nil {
+				t.Fatal(err)
+			}
+			defer server.Close()
+			for _, s := range Scenarios() {
+				if s.Live != program {
+					continue
+				}
+				admitted, header := untilRefused(t, server, s)
+				// nginx refills while the calls are made, so it may admit more.
+				if burst := int(s.Policy.Rules[0].Limit); admitted < burst || program == Express && admitted != burst {
+					t.Errorf("%s admitted %d, want %d", s.Name, admitted, burst)
+				}
+				if name := signature[path.Base(s.Name)]; name != "" && header.Get(name) == "" {
+					t.Errorf("%s sent no %s: %v", s.Name, name, header)
+				}
+			}
+		})
+	}
+}
+
+func untilRefused(t *testing.T, server *Server, s scenario.Scenario) (int, http.Header) {
+	endpoint := server.Endpoint(s, "key")
+	for admitted := range 10 * limit {
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, endpoint.URL+"/v1/chat/completions", strings.NewReader(`{"model":"m"}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Header.Set("Authorization", endpoint.Key)
+		resp, err := endpoint.Transport.RoundTrip(r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		resp.Body.Close()
+		if resp.StatusCode == http.StatusTooManyRequests {
+			return admitted, resp.Header
+		} else if resp.StatusCode != http.StatusOK {
+			t.Fatalf("%s: %s", s.Name, resp.Status)
+		}
+	}
+	t.Fatalf("%s never refused", s.Name)
+	return 0, nil
+}

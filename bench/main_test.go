@@ -1,0 +1,64 @@
+package main
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestTheCommandWritesEveryFormat(t *testing.T) {
+	dir := t.TempDir()
+	in := func(name string) string { return filepath.Join(dir, name) }
+	trace := "\ufeffTIMESTAMP,ContextTokens,GeneratedTokens\r\n2024-01-02 03:04:05,9000,7\r\n2024-01-02 03:04:06,50000,8\r\n"
+	if err := os.WriteFile(in("my trace.csv"), []byte(trace), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var table strings.Builder
+	err := run([]string{"-trace", in("my trace.csv"), "-run", "tier1$", "-seeds", "2", "-out", dir, "-timeline", in("calls.tsv"), "-log", in("log")}, &table)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !strings.Contains(table.String(), "oversize") {
+		t.Errorf("the table does not count the oversize rows:\n%s", &table)
+	}
+	files := map[string][]byte{}
+	const plot = "bucket-my_trace-anthropic-tier1.svg"
+	for name, want := range map[string]string{
+		"results.md":   "| bucket/my_trace/anthropic/tier1 | aws-adaptive |",
+		"results.json": `"speed_percent"`,
+		plot:           "429s so far",
+		"calls.tsv":    "input(30000/1m0s)",
+		"log":          `"process":0`,
+	} {
+		if files[name], err = os.ReadFile(in(name)); err != nil || !strings.Contains(string(files[name]), want) {
+			t.Errorf("%s does not hold %q: %v", name, want, err)
+		}
+	}
+	if err := xml.Unmarshal(files[plot], new(struct{})); err != nil || !json.Valid(files["results.json"]) {
+		t.Errorf("the plot or the JSON is malformed: %v", err)
+	}
+}
+
+func TestBadArguments(t *testing.T) {
+	for args, want := range map[string]string{
+		"-run nothing":       "no scenario matches",
+		"-run (":             "-run: ",
+		"-clients pacer,x":   `no client "x"`,
+		"-clients ,":         "names no client",
+		"-seeds 0":           "-seeds must be",
+		"-trace missing.csv": "missing.csv",
+		"trace.csv":          "follows -trace",
+
+		fmt.Sprint("-seeds ", maxSeeds+1):            "-seeds must be",
+		"-live -run live/express -express elsewhere": "npm install",
+	} {
+		if err := run(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}

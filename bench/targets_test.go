@@ -1,0 +1,65 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/bench/internal/report"
+)
+
+// runPacer runs the governor on one seed, as the command would.
+func runPacer(t *testing.T, args ...string) []report.Row {
+	t.Helper()
+	opts, err := parseOptions(append(args, "-clients", "pacer", "-seeds", "1"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := opts.matrix()
+	if err != nil {
+		t.Fatal(err)
+	}
+	rows, err := m.run()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return rows
+}
+
+func holdToTargets(t *testing.T, rows []report.Row) {
+	t.Helper()
+	var missed []report.Row
+	for _, r := range rows {
+		if len(r.Misses()) > 0 {
+			missed = append(missed, r)
+		}
+	}
+	if len(missed) > 0 {
+		var table strings.Builder
+		if err := report.Text(&table, missed); err != nil {
+			t.Fatal(err)
+		}
+		t.Errorf("%d of %d scenarios missed their targets:\n%s", len(missed), len(rows), &table)
+	}
+}
+
+func TestQuickScenariosMeetTheirTargets(t *testing.T) { holdToTargets(t, runPacer(t, "-quick")) }
+
+func TestJobsFromThePublicTraces(t *testing.T) {
+	// Each is held to no 429, nothing lost and this speed.
+	const floor = 95
+	args := []string{"-run", `^bucket/.*/(openai/(requests|tokens|tokens/dense)|anthropic/(input|output|output/slow|tier1))(/stream)?$`}
+	for _, name := range []string{"AzureLLMInferenceTrace_conv.csv", "AzureLLMInferenceTrace_code.csv", "conversation_trace.jsonl"} {
+		path := filepath.Join("..", "..", "shared", "traces", name)
+		if _, err := os.Stat(path); err != nil {
+			t.Skip("the public traces are not in ../shared/traces")
+		}
+		args = append(args, "-trace", path)
+	}
+	rows := runPacer(t, args...)
+	for i := range rows {
+		rows[i].Target.Speed = floor
+	}
+	holdToTargets(t, rows)
+}
