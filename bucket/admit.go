@@ -32,7 +32,7 @@ func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
 		return 0
 	}
 	at := l.clock(now)
-	unconfirmed := max(0, l.spent-l.last.spent)
+	unconfirmed := max(0, l.spentSince(l.last))
 	wait := l.waitForTrust(at, c.Amount, unconfirmed)
 	if l.kind == Continuous {
 		wait = max(wait, l.waitForBucket(now, c, unconfirmed))
@@ -81,10 +81,16 @@ func (l *Limit) recheckIn(at float64) float64 {
 // waitForTrust holds a young limit near its refill rate, which wastes nothing,
 // until readings confirm our costs and show whether we are alone.
 func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
-	if unconfirmed == 0 || l.stampedLate {
+	if unconfirmed == 0 || l.chargedLate {
 		return 0
 	}
 	rate := l.size / min(l.length, minute)
+	if company := l.crowd.company(); company > 1 {
+		return (unconfirmed+amount)*(1+company)/(2*rate) - (at - l.born)
+	}
+	if l.unit == headers.OutputTokens {
+		return 0 // holds start high, which is caution enough
+	}
 	return (unconfirmed+amount-l.size/100-3*l.last.spent)/rate - (at - l.born)
 }
 
@@ -92,10 +98,15 @@ func (l *Limit) waitForBucket(now time.Time, c Cost, unconfirmed float64) float6
 	b, at, span := l.bucket, l.clock(now), l.span()
 	unseen := l.crowd.unseen(unconfirmed, at-l.last.at, b.rate)
 	margin := baseMargin*span + min(0.7*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
+	if l.crowd.insists(at) {
+		unseen = 0
+	}
 	kept := l.reserve*l.size + unseen
 	need := c.Amount + margin + kept
-	if need > l.size {
-		need = max(l.size, min(c.Amount, l.size)+baseMargin*span, min(c.Amount+unseen, 2*l.size))
+	if c.Amount > l.size {
+		need = l.size - l.rounding + unseen
+	} else if need > l.size {
+		need = max(l.size-l.rounding, c.Amount+baseMargin*span+unseen)
 	}
 	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), b.rate)
 	return max(b.Wait(now, need).Seconds(), eased)
@@ -114,6 +125,12 @@ func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float6
 	// Here a margin is lost in every window, so it covers only what is in doubt.
 	margin := l.reserve*l.size + l.doubt(c, unconfirmed) + l.crowd.unseen(unconfirmed, 0, 0)
 	wait := l.window.wait(l.size, at, max(0, l.size-c.Amount-margin))
+	if wait > 0 {
+		l.blockedAt = at + wait
+	} else if at < l.blockedAt+l.length {
+		// Returned quota is not taken all at once, so that a wrong guess costs few refusals.
+		wait = l.checkedAt + min(0.05, l.length/20*c.Amount/l.size) - at
+	}
 	if l.window.stated == 0 && !l.window.boundary.known {
 		for i, after := range scoutTimes {
 			kept := float64(len(scoutTimes)-i) * c.Amount
@@ -130,7 +147,7 @@ func (l *Limit) doubt(c Cost, unconfirmed float64) float64 {
 	if l.unit == headers.Requests {
 		return l.caution
 	}
-	if l.stampedLate {
+	if l.unit == headers.OutputTokens {
 		unconfirmed = l.held
 	}
 	spread := c.Error * math.Sqrt(c.Amount*c.Amount+l.typical*unconfirmed)

@@ -3,10 +3,16 @@ package bucket
 import "math"
 
 const (
-	crowdMemory = 20.0 // seconds over which spending is compared
-	crowdKnee   = 0.36 // share of the bucket at which a lone sender may use the whole refill
-	crowdGain   = 8.0  // e-folds of sending rate per bucketful
+	crowdMemory = 30.0 // seconds over which spending is compared
+	crowdKnee   = 0.39 // share of the bucket at which a lone sender may use the whole refill
+	crowdGain   = 10.0 // e-folds of sending rate per bucketful
 	crowdClear  = 0.8  // above this level nobody is slowed
+	crowdFloor  = 0.1  // a crowd that eases off stays above this level
+)
+
+const (
+	insistFor     = 20.0 // seconds at a time
+	enoughMisfits = 4
 )
 
 // crowd tracks spending that is not ours, or that we did not expect: both show
@@ -19,40 +25,64 @@ type crowd struct {
 	ours, theirs, elapsed float64 // fading sums
 	ratio                 float64 // their spending per unit of ours
 	hunch                 float64 // the same, guessed from a first reading that was not full
-	heat                  float64 // seconds of company; cools five times slower
+	heat                  float64 // 0 alone, 1 in clear company; cools in five minutes
+	misfits               int     // readings in a row with theirs far from zero
+	low                   bool    // others keep the bucket nearly empty
+	quietUntil            float64 // until then, that is taken for a passing dip
 
 	owed, owedAt float64 // sent ahead of the capped rate
 	managed      bool    // the crowd is our own fleet, which a store keeps in order
 }
 
-// note takes in what we and others spent between two readings. Up to noise may
-// be rounding or reordering.
-func (c *crowd) note(at, ours, theirs, noise float64) {
+// first takes in a first reading. It cannot tell company from our own earlier
+// spending, so it only makes us wary until the next ones.
+func (c *crowd) first(at, ours, theirs, noise float64) {
+	if c.at = at; math.Abs(theirs) > noise+ours/2 {
+		c.misfits = enoughMisfits
+	}
+	c.hunch = clamp(2*(theirs-noise+1)/max(ours, 1e-9), 0, 20)
+}
+
+// note takes in what we and others spent between two readings, the second of
+// which showed the given share of the bucket. Up to noise may be rounding or
+// reordering.
+func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	gap := max(0, at-c.at)
 	keep := max(math.Exp(-gap/crowdMemory), 0.8)
 	c.at = at
-	c.ours = c.ours*keep + max(0, ours)
-	c.theirs = max(c.theirs*keep+theirs, -noise-c.ours/2)
+	c.ours = max(0, c.ours*keep+ours)
+	c.theirs = max(c.theirs*keep+theirs, -noise-c.ours/10)
 	c.elapsed = c.elapsed*keep + gap
 	c.ratio = clamp((c.theirs-noise)/max(c.ours, 1e-9), 0, 500)
+	if c.misfits++; math.Abs(c.theirs) <= noise+c.ours/12 {
+		c.misfits = 0
+	}
 	if c.hunch *= 0.9; theirs <= noise {
 		c.hunch /= 3
 	}
-	if c.ratio > 0.25 {
-		c.heat = min(c.heat+min(gap, 10), minute)
-	} else {
-		c.heat = max(c.heat-gap/5, 0)
+	c.heat = clamp(clamp((c.ratio-0.02)/0.1, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))
+
+	wasLow := c.low
+	if c.low = share < crowdFloor && c.ratio > 2; share >= crowdFloor {
+		c.quietUntil = max(c.quietUntil, at+minute)
+	} else if !wasLow || at > c.quietUntil+insistFor {
+		c.quietUntil = max(c.quietUntil, at+minute*btof(wasLow))
 	}
 }
+
+// insists reports whether to take a share regardless of the curve. A process that
+// believes itself alone keeps the bucket near empty, and eases off only once it
+// notices others.
+func (c *crowd) insists(now float64) bool { return c.low && now >= c.quietUntil }
+
+// company returns how much others may spend for each unit that we do.
+func (c *crowd) company() float64 { return max(c.ratio, c.hunch) * btof(!c.managed) }
 
 // unseen estimates what others have spent in the blind seconds since the last
 // reading, during which we spent unconfirmed.
 func (c *crowd) unseen(unconfirmed, blind, rate float64) float64 {
-	if c.managed {
-		return 0
-	}
-	unseen := max(c.ratio, c.hunch) * unconfirmed
-	if c.heat > 0 && c.elapsed > 0 {
+	unseen := c.company() * unconfirmed
+	if c.heat > 0 && c.elapsed > 0 && !c.managed {
 		theirs := min(c.ratio*c.ours/c.elapsed, rate*c.ratio/(1+c.ratio))
 		unseen = max(unseen, theirs*min(blind, 45))
 	}
@@ -68,8 +98,13 @@ func (c *crowd) wait(now, share, rate float64) float64 {
 	}
 	// Scaling by our own part keeps a large fleet from settling near empty. The
 	// exponent is below one, so that unequal parts still converge.
-	knee := crowdKnee * min(1, c.heat/4)
-	allowed := rate * math.Exp(crowdGain*(max(share, 0)-knee)) / math.Pow(1+c.ratio, 0.6)
+	allowed := rate * math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow(1+c.ratio, 0.35)
+	if c.insists(now) {
+		allowed = max(allowed, rate/4)
+	}
 	c.owed, c.owedAt = max(0, c.owed-allowed*(now-c.owedAt)), now
+	if wait := c.owed / allowed; c.low && !c.insists(now) {
+		return min(wait, 2) // look again
+	}
 	return c.owed / allowed
 }

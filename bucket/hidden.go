@@ -8,11 +8,8 @@ import (
 )
 
 const (
-	openingRate = 8.0 // calls a second, before anything is known
-
-	// A limit that has been found is tested again after this many seconds, with
-	// a pace that then grows fast enough to shed it within five minutes.
-	longestHold = 225.0
+	openingRate = 8.0         // calls a second, before anything is known
+	unusedLife  = 30 * minute // a limit that holds nothing back for this long is dropped
 )
 
 // Hidden paces calls against a limit that no header shows.
@@ -31,19 +28,17 @@ type Hidden struct {
 	due    float64 // when the ramp's credit is zero
 
 	calls    uint64
-	sent     amounts
-	refused  amounts
-	history  [2]history // accepted, by unit
-	unit     int
+	history  [2]history // of accepted calls, by unit
 	lastSent float64
-	lastCost float64
+	lastCost amounts
+	boundAt  float64 // when a call last had to wait
 
-	found    finding
-	episode  episode
-	dry      int     // episodes in a row in which even the first call was refused
-	drySince float64 // when the refusal before those was sent
-	lag      float64 // seconds that a refusal takes to arrive
-	noise    noise
+	belief
+	before  belief  // as it was when the latest episode began
+	opener  Mark    // the call whose refusal began it
+	refusal Refusal // and what the server said
+	lag     float64 // seconds that a refusal takes to arrive
+	noise   noise
 }
 
 // The units that a hidden limit may count.
@@ -59,7 +54,6 @@ type Mark struct {
 	call     uint64
 	at       float64
 	cost     amounts
-	before   amounts // sent before it
 	inFlight int     // not counting itself
 	pace     float64 // in calls a second
 }
@@ -67,15 +61,14 @@ type Mark struct {
 // Answered notes that a call succeeded after the given time, and that the headers
 // allow perSecond calls a second, or 0 if they do not say.
 func (h *Hidden) Answered(m Mark, latency time.Duration, perSecond float64) {
-	// While a refusal is on its way, more calls leave. Growing by a tenth in that
-	// time keeps them few, and no refusal takes longer than an answer.
-	growth := clamp(0.1/max(latency.Seconds(), 1e-4), 1, 1000)
+	// While a refusal is on its way, more calls leave. Growing by less than a tenth
+	// in that time keeps them few, and no refusal takes longer than an answer.
+	growth := clamp(0.08/max(latency.Seconds(), 1e-5), 0.8, 2000)
 	if perSecond > 0 {
 		growth *= 3
 	}
-	if h.growth == 0 {
-		h.due = m.at + latency.Seconds() - btof(perSecond > 0) + 1/max(perSecond, openingRate)
-		h.ramp = openingRate
+	if h.ramp == 0 {
+		h.ramp, h.due = openingRate, m.at+latency.Seconds()
 		if perSecond > 0 {
 			h.ramp = perSecond
 		}
@@ -84,82 +77,112 @@ func (h *Hidden) Answered(m Mark, latency time.Duration, perSecond float64) {
 		h.ramp = max(h.ramp, perSecond)
 	}
 	h.growth, h.shown = max(h.growth, growth), perSecond
-	if m.call > h.episode.lastCall {
+	if m.call > h.lastCall {
 		h.dry = 0
 	}
 }
 
 // Wait returns how long a call of the given tokens should wait while inFlight
-// others are out. It is [Forever] when one of them has to end first.
+// others are out. One of them ending may cut the wait short.
 func (h *Hidden) Wait(now time.Time, tokens float64, inFlight int) time.Duration {
 	if h.calls == 0 {
 		return 0
 	}
-	at := h.clock(now)
-	until := h.due
-	if h.dry > 0 && h.calls > h.episode.lastCall {
+	at, until := h.clock(now), h.due
+	if h.dry > 0 && h.calls > h.lastCall {
 		until = max(until, h.lastSent+max(1, 2*h.lag)) // see how the probe fares
 	}
-	if h.found.kind != "" && at > h.found.forgetAt() {
-		h.found = finding{}
-	}
-
-	f := &h.found
-	switch limit := f.at(at); f.kind {
-	case Continuous:
-		// The pace rises meanwhile, so a long gap is looked at again.
-		until = max(until, min(h.lastSent+h.lastCost/limit, at+max(1, f.doubling)))
-	case Concurrency:
-		if float64(inFlight) >= math.Floor(limit) {
-			return duration(max(f.since+f.hold-at, 0) + f.doubling/2)
-		}
-	case SlidingWindow:
-		log := &h.history[h.unit]
-		cost := min(amounts{1, tokens}[h.unit], limit)
-		span := f.window + jitter(f.window)
-		if over := log.total + cost - limit; over > log.upTo(at-span)+1e-6 {
-			oldest, _ := log.reached(min(over, log.total) - 1e-6)
-			until = max(until, min(oldest+span, max(f.since+f.hold, at)+f.doubling))
-		}
+	if h.found.kind != "" {
+		until = max(until, h.allowedAt(at, amounts{1, tokens}[h.unit], inFlight))
 	}
 	return duration(until - at)
 }
 
-// Sent records a call that is leaving while inFlight others are out.
-func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int) Mark {
+// allowedAt returns when the limit in force lets a call go.
+func (h *Hidden) allowedAt(now, cost float64, inFlight int) float64 {
+	f := &h.found
+	if idle := now - h.boundAt; idle > unusedLife {
+		h.found = finding{}
+	} else if idle > minute+5 && f.hold >= minute {
+		f.since = max(f.since, now-f.hold) // a limit is outgrown only by use
+	}
+
+	switch limit := f.at(now); {
+	case f.kind == SlidingWindow:
+		return h.windowAllowsAt(now, cost)
+	case now > f.since+f.hold+14*f.doubling:
+		h.found = finding{}
+	case f.kind == Continuous:
+		// The pace rises meanwhile, so a long gap is looked at again.
+		return min(h.lastSent+h.lastCost[h.unit]/limit, now+f.doubling)
+	case float64(inFlight) >= math.Floor(limit):
+		return max(f.since+f.hold, now) + f.doubling/2
+	}
+	return now
+}
+
+func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
+	f, log := &h.found, &h.history[h.unit]
+	span := f.window + 2*jitter(f.window)
+	over := h.usedIn(now, span)[h.unit] + min(cost, f.start) - f.start
+	switch {
+	case over <= 1e-6:
+		return now
+	case now >= f.since+f.hold && now-h.lastSent < max(1, 2/h.ramp):
+		// The test of the quota: a batch runs on until it is refused.
+		if over > 1.2*f.start {
+			h.found = finding{}
+		}
+		return now
+	}
+	oldest, _ := log.reached(log.total + min(cost, f.start) - f.start - 1e-6)
+	return oldest + span
+}
+
+// Sent records a call that is leaving while inFlight others are out, and whether
+// it has had to wait for anything.
+func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) Mark {
 	if h.calls == 0 {
 		h.epoch = now
 	}
 	at := h.clock(now)
 	h.calls++
-	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, before: h.sent, inFlight: inFlight, pace: h.ramp}
+	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp}
 	for unit, cost := range m.cost {
-		h.sent[unit] += cost
 		h.history[unit].add(at, cost, minute)
 	}
-
-	previous := h.lastSent
-	h.lastSent = at
-	if h.found.kind == Continuous {
-		limit := h.found.at(at)
-		m.pace = min(m.pace, limit/h.perCall())
-		// A timer that fires a little late must not lower the pace.
-		h.lastSent = clamp(previous+h.lastCost/limit, at-0.002, at)
-	}
-	h.lastCost = m.cost[h.unit]
-	if h.calls > h.episode.lastCall+1 {
+	if h.calls > h.lastCall+1 {
 		h.dry = 0
 	}
-	if h.ramp > 0 {
-		burst := 1.0 // seconds of credit
-		if h.found.kind != "" {
-			burst = 0.002
-		}
-		if h.due > at-burst/2 {
-			h.ramp += max(h.growth, 1)
-		}
-		h.due = max(h.due, at-burst) + 1/h.ramp
+	if waited {
+		h.boundAt = at
 	}
+
+	const lateTimer = 0.002 // seconds of credit, so that it does not lower the pace
+	planned, mayGrow := at, true
+	switch h.found.kind {
+	case Continuous:
+		limit := h.found.at(at)
+		planned = clamp(h.lastSent+h.lastCost[h.unit]/limit, at-lateTimer, at)
+		m.pace = limit / h.perCall()
+		h.ramp, mayGrow = 4*m.pace, false
+	case SlidingWindow:
+		mayGrow = h.usedIn(at, h.found.window)[h.unit] > 1.1*h.found.start
+	}
+	h.lastSent, h.lastCost = planned, m.cost
+	if h.ramp == 0 {
+		return m
+	}
+
+	// Credit is for calls that arrive together after a lull. A backlog leaves evenly.
+	credit := 1.0
+	if waited || h.found.kind != "" {
+		credit = lateTimer
+	}
+	if mayGrow && h.due > at-max(credit/2, lateTimer) {
+		h.ramp += max(h.growth, 0.8)
+	}
+	h.due = max(h.due, at-credit) + 1/h.ramp
 	return m
 }
 
@@ -177,46 +200,31 @@ type Inferred struct {
 // Found returns the limit in force while inFlight calls are out, if there is one.
 func (h *Hidden) Found(now time.Time, inFlight int) (Inferred, bool) {
 	at, f := h.clock(now), h.found
-	if f.kind == "" || at > f.forgetAt() {
-		return Inferred{}, false
-	}
-	limit, window := math.Floor(f.at(at)), f.window
+	limit, window := f.start, f.window
 	switch f.kind {
+	case "":
+		return Inferred{}, false
 	case Concurrency:
 		return Inferred{f.kind, headers.Concurrency, limit, limit - float64(inFlight), 0}, true
 	case Continuous:
-		limit, window = f.at(at)*minute, minute
+		limit, window = f.at(min(at, max(h.lastSent, f.since)))*minute, minute
 	}
 	unit := [...]headers.Unit{inCalls: headers.Requests, inTokens: headers.InputTokens}[h.unit]
 	return Inferred{f.kind, unit, limit, limit - h.usedIn(at, window)[h.unit], time.Duration(window) * time.Second}, true
 }
 
+// usedIn returns what was accepted since window seconds before at.
+func (h *Hidden) usedIn(at, window float64) (used amounts) {
+	for unit := range used {
+		log := &h.history[unit]
+		used[unit] = max(0, log.total-max(log.upTo(at-window), h.forgiven[unit]))
+	}
+	return used
+}
+
 // perCall returns the mean cost of a call in the unit in force.
-func (h *Hidden) perCall() float64 { return max(h.sent[h.unit]/h.sent[inCalls], 1) }
+func (h *Hidden) perCall() float64 {
+	return max(h.history[h.unit].total/max(h.history[inCalls].total, 1), 1)
+}
 
 func (h *Hidden) clock(now time.Time) float64 { return now.Sub(h.epoch).Seconds() }
-
-// finding is a limit in force. It creeps from start to top over hold seconds,
-// and then grows ever faster until it meets a refusal or is forgotten.
-type finding struct {
-	kind       Kind
-	window     float64 // seconds, for a SlidingWindow
-	start, top float64
-	since      float64
-	hold       float64
-	step       float64 // first growth past top, as a share of it
-	doubling   float64 // seconds in which that growth doubles
-}
-
-func (f *finding) at(now float64) float64 {
-	age := max(0, now-f.since)
-	if age < f.hold {
-		return f.start + (f.top-f.start)*age/f.hold
-	}
-	if f.kind == "" {
-		return 0
-	}
-	return f.top * (1 + f.step*(math.Exp2((age-f.hold)/f.doubling)-1))
-}
-
-func (f *finding) forgetAt() float64 { return f.since + f.hold + 14*f.doubling }

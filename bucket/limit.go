@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"math"
 	"time"
 
 	"github.com/pacer/pacer/headers"
@@ -32,12 +33,16 @@ type Limit struct {
 	window window // the model of the other kinds
 	crowd  crowd
 
-	stampedLate bool // readings show the count at completion
-	chargedLate bool // and nothing is counted before then
+	chargedLate bool // the server counts a call only when it completes
 
+	unread    int     // calls of which nothing has been heard
+	blockedAt float64 // when a window last had no room
 	calls     uint64
-	spent     float64 // running total of charges
-	held      float64 // charged for calls in flight, perhaps not yet by the server
+	spent     float64  // running total of charges
+	held      float64  // charged for calls in flight, perhaps not yet by the server
+	refunds   []refund // of calls after the last reading
+	latency   float64  // recent mean seconds from charge to settlement
+	rounding  float64
 	typical   float64 // recent mean charge
 	last      Ticket  // of the newest call whose reading was applied
 	remaining float64 // in that reading
@@ -48,12 +53,25 @@ type Limit struct {
 	checkedAt float64 // when a call last went out
 }
 
+type refund struct {
+	call   uint64
+	amount float64
+}
+
+// maxRefunds bounds the refunds on record. One that drops off counts as spent
+// until the next reading.
+const maxRefunds = 64
+
 // Cost is what one call draws on a limit.
 type Cost struct {
 	Amount float64
 	Held   float64 // the part of Amount that is a guess at output, to be settled
+	Taken  bool    // the server takes Held on admission too, and refunds the unused part
 	Error  float64 // by what share of itself an estimate like this may be low
 }
+
+// unseen returns the part of the charge that the server may not have counted yet.
+func (c Cost) unseen() float64 { return c.Held * btof(!c.Taken) }
 
 // Ticket ties a call's response to the state in which it was sent.
 type Ticket struct {
@@ -74,24 +92,27 @@ type Ticket struct {
 // and then pass the reading to [Limit.Observe]. The share reserve of the limit is
 // left for others.
 func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit {
-	l := &Limit{epoch: since, unit: first.Unit, reserve: reserve, stampedLate: first.Unit == headers.OutputTokens}
+	l := &Limit{epoch: since, unit: first.Unit, reserve: reserve}
 	l.born = l.clock(now)
 	if first.Reset.Known {
 		l.window.best = 1
 	}
 	if first.Cost.Known {
-		l.stampedLate, l.chargedLate = true, true
+		l.chargedLate = true
 	}
 	l.readShape(l.born, l.born, 0, first)
 	l.refill = refill{} // Observe shows it the same reading again
 	l.bucket = New(since, l.size, l.size/l.length)
-	l.remaining, l.newest = l.size, l.size
+	l.remaining, l.newest, l.blockedAt = l.size, l.size, math.Inf(-1)
 	return l
 }
 
-// StampedLate reports whether readings show the count when their call completed,
-// its output included, and not when it was admitted.
-func (l *Limit) StampedLate() bool { return l.stampedLate }
+// ChargedLate reports whether the server counts a call, output included, only
+// when it completes.
+func (l *Limit) ChargedLate() bool { return l.chargedLate }
+
+// Fits reports whether our own charges explain the recent readings.
+func (l *Limit) Fits() bool { return l.crowd.misfits < enoughMisfits }
 
 // Share says whether processes that use this limit divide it by other means. If
 // so, the Limit does not ease off for them.
@@ -126,7 +147,8 @@ func (l *Limit) Charge(now time.Time, c Cost) Ticket {
 		l.record(at, c.Amount)
 	}
 	l.calls++
-	l.held += c.Held
+	l.unread++
+	l.held += c.unseen()
 	l.typical += (c.Amount - l.typical) / float64(min(l.calls, 32))
 	l.crowd.owed += c.Amount
 	l.checkedAt = at
@@ -138,9 +160,13 @@ func (l *Limit) Refund(now time.Time, t *Ticket) {
 	if t.settled {
 		return
 	}
-	// The running total keeps the charge: later readings already lack it.
+	// Tickets hold the running total, so the charge stays in it and is noted apart.
+	if t.call > l.last.call {
+		l.refunds = append(l.refunds[max(0, len(l.refunds)-maxRefunds):], refund{t.call, t.cost.Amount})
+	}
+	l.hear(t)
 	t.settled = true
-	l.held = max(0, l.held-t.cost.Held)
+	l.held = max(0, l.held-t.cost.unseen())
 	l.bucket.Charge(now, -t.cost.Amount)
 }
 
@@ -152,11 +178,13 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 	if t.settled {
 		return 0
 	}
+	l.hear(t)
 	t.settled = true
-	l.held = max(0, l.held-t.cost.Held)
+	l.held = max(0, l.held-t.cost.unseen())
+	l.latency += (l.clock(now) - t.at - l.latency) * (0.1 + 0.9*btof(l.latency == 0))
 	if l.unit == headers.Tokens && l.refill.fits == 0 && output > 0 && t.drop == input+output {
 		// Only a count taken at completion can include the output to the token.
-		l.stampedLate, l.chargedLate = true, true
+		l.chargedLate = true
 		return 0
 	}
 
@@ -176,6 +204,27 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 		l.spent += extra
 	}
 	return extra
+}
+
+// spentBetween returns what stands charged after one call and up to another.
+func (l *Limit) spentBetween(from, to Ticket) float64 {
+	spent := to.spent - from.spent
+	for _, r := range l.refunds {
+		if from.call < r.call && r.call <= to.call {
+			spent -= r.amount
+		}
+	}
+	return spent
+}
+
+func (l *Limit) spentSince(t Ticket) float64 {
+	return l.spentBetween(t, Ticket{call: l.calls, spent: l.spent})
+}
+
+func (l *Limit) hear(t *Ticket) {
+	if !t.read && !t.settled {
+		l.unread--
+	}
 }
 
 func (l *Limit) record(at, amount float64) {

@@ -2,25 +2,32 @@ package bucket
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pacer/pacer/headers"
 )
 
-// Observe recalibrates from the reading in the response to t's call. Remaining
-// must be known. If the server refused the call, refund it first.
+// Reading is what one response says about a limit. Remaining must be known.
+type Reading struct {
+	headers.Limit
+	Refused bool // the server did not take the call, which has been refunded
+	AtEnd   bool // it shows the count when the call completed, not when it arrived
+}
+
+// Observe recalibrates from the reading in the response to t's call.
 //
 // It returns what the server counted between the previous reading and this one,
 // if that can be told.
-func (l *Limit) Observe(now time.Time, t *Ticket, r headers.Limit, refused bool) (counted float64, ok bool) {
-	at := l.clock(now)
+func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted float64, ok bool) {
+	at, r, refused := l.clock(now), reading.Limit, reading.Refused
+	l.hear(t)
 	t.read, t.drop, l.newest = true, l.newest-r.Remaining.Value, r.Remaining.Value
 	seen := *t
-	if l.stampedLate {
+	if reading.AtEnd || l.chargedLate || l.stampedNearEnd(at-t.at, r) {
 		seen = l.stampNow(now, t, r)
 	}
-	newest := seen.call > l.last.call || l.stampedLate
-	if !newest {
+	if seen.at < l.last.at || seen.at == l.last.at && seen.call < l.last.call {
 		if l.kind != Continuous {
 			l.observeStraggler(at, seen, r)
 		}
@@ -31,9 +38,9 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r headers.Limit, refused bool)
 	l.readShape(at, at-t.at, t.cost.Amount, r)
 	l.bucket.Resize(now, l.size, l.size/l.length)
 	before := l.Level(now)
-	ours := seen.spent - l.last.spent
-	if refused {
-		ours -= t.cost.Amount
+	ours := l.spentBetween(l.last, seen)
+	if l.kind == Continuous {
+		ours -= (seen.held - l.last.held) / 2 // about half of what is held has been generated
 	}
 
 	earlier, later := l.neighbours(seen)
@@ -48,27 +55,30 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r headers.Limit, refused bool)
 		theirs = miss
 	}
 
-	noise := 2*r.Rounding + 1 + earlier + later + seen.held*btof(!l.stampedLate)
+	noise := 2*r.Rounding + 1 + earlier + later + seen.held/3 + t.cost.Amount*btof(t.cost.Taken)
 	resized := l.sizeStated && l.size != oldSize
 	switch {
 	case first:
-		l.crowd.at, l.crowd.hunch = seen.at, clamp((theirs-noise+1)/max(ours, 1e-9)*2, 0, 20)
+		l.crowd.first(seen.at, ours, theirs, noise)
 	case !resized:
-		l.crowd.note(seen.at, ours, theirs, noise)
+		l.crowd.note(seen.at, ours, theirs, noise, r.Remaining.Value/l.span()-l.reserve)
 	}
 	l.caution *= math.Exp(-(at - l.readAt) / (3 * minute))
 	hadRoom := l.remaining >= t.cost.Amount
 	l.trusted = !first && !resized && math.Abs(l.Level(now)-before) <= l.size/4 && (hadRoom || refused)
-	l.last, l.remaining, l.readAt = seen, r.Remaining.Value, at
-	return ours + theirs, !first && !resized && !refused && !l.stampedLate
+	l.last, l.remaining, l.rounding, l.readAt = seen, r.Remaining.Value, r.Rounding, at
+	l.refunds = slices.DeleteFunc(l.refunds, func(r refund) bool { return r.call <= seen.call })
+	return ours + theirs, !first && !resized && !refused && !l.chargedLate
 }
 
 // Exhausted records that this limit was the cause of a refusal of t's call, and
 // widens the margin. Call it once for a burst of refusals.
 func (l *Limit) Exhausted(t *Ticket) {
+	l.crowd.quietUntil = t.at + 3*minute
 	if l.kind == SlidingWindow {
 		l.window.boundary.cameTooSoon(l.length)
 	}
+	l.window.errors[l.window.best] += l.size / 20
 	if l.kind == Continuous || l.unit != headers.Requests {
 		l.caution = min(l.caution+max(t.cost.Amount, l.typical)/2, l.span()/10)
 	}
@@ -77,6 +87,16 @@ func (l *Limit) Exhausted(t *Ticket) {
 // Recost tells the Limit that calls are costed by another rule from now on, so
 // that the old rule's errors are not taken for a crowd.
 func (l *Limit) Recost() { l.crowd = crowd{at: l.crowd.at, hunch: l.crowd.ratio} }
+
+// stampedNearEnd reports whether a reading was taken nearer to the end of its call
+// than to the start. A bucket's absolute reset, less the time to refill its
+// deficit, gives the moment away.
+func (l *Limit) stampedNearEnd(age float64, r headers.Limit) bool {
+	if r.ResetAt.IsZero() || l.kind != Continuous || age < 4 || r.Remaining.Value <= r.Rounding {
+		return false
+	}
+	return (l.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds() < age/2
+}
 
 // stampNow returns the ticket of a call sent this instant, which is what a count
 // taken at completion is compared with.
@@ -133,23 +153,20 @@ func (l *Limit) neighbours(t Ticket) (earlier, later float64) {
 func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours, earlier float64) (theirs float64) {
 	b := l.bucket
 	level, then := b.Level(now), r.Remaining.Value-r.Rounding
-	since := b.rate*(b.filling-t.filling) - (l.spent - t.spent)
+	since := b.rate*(b.filling-t.filling) - l.spentSince(t)
 
 	// Bad news is taken whole. Good news may only mean that the server had not yet
 	// counted something, or that it stamped the reading later than we think.
-	high := then + since
-	low := min(high, then) - earlier - t.held
+	low := min(then+since, then) - earlier - t.held
+	// Of what is held, only as much as refills while the calls run is paid for.
+	high := then + since - max(0, t.held-b.rate*l.latency)
 	if then <= 0 {
 		low = math.Inf(-1) // an empty bucket may hide a debt
 		if shortest, _ := timeToFull(0, r); r.Reset.Known && l.refill.misfits == 0 && shortest < 2*l.length {
 			high = min(high, l.size-b.rate*shortest+since)
 		}
 	}
-	corrected := clamp(level, low, high)
-	b.set(now, corrected)
-	if l.stampedLate {
-		return level - corrected - r.Rounding*btof(level > corrected)
-	}
+	b.set(now, clamp(level, low, high))
 	return l.remaining - r.Remaining.Value + b.rate*(t.filling-l.last.filling) - ours
 }
 
@@ -194,6 +211,7 @@ func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, la
 	}
 	seen.used = clamp(predicted, low, high)
 	w.latest = seen
+	l.notePeak(t, r)
 	return seen.used - predicted
 }
 
@@ -210,6 +228,22 @@ func (l *Limit) observeStraggler(at float64, t Ticket, r headers.Limit) {
 	if t.at >= w.latest.at-reorderSpan {
 		after := max(0, w.history.upTo(t.at+reorderSpan)-w.latest.spent)
 		w.latest.used = max(w.latest.used, l.size-r.Remaining.Value-after)
+	}
+	l.notePeak(t, r)
+}
+
+// notePeak ends the doubt about the order of a burst: once all of it has been
+// heard of, its highest count is exact.
+func (l *Limit) notePeak(t Ticket, r headers.Limit) {
+	w, used := &l.window, l.size-r.Remaining.Value+r.Rounding
+	switch {
+	case t.at > w.peak.at+reorderSpan:
+		w.peak = anchor{at: t.at, used: used}
+	case t.at >= w.peak.at-reorderSpan:
+		w.peak = anchor{at: max(t.at, w.peak.at), used: max(used, w.peak.used)}
+	}
+	if l.unread == 0 && !l.chargedLate && w.latest.spent == w.history.total && w.latest.at == w.peak.at {
+		w.latest.used = min(w.latest.used, w.peak.used+l.held)
 	}
 }
 

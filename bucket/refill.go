@@ -73,7 +73,10 @@ func ratesThatFit(age, size float64, r headers.Limit) (low, high float64) {
 		least = 1 // the call itself
 	}
 	high = math.Inf(1)
-	if shortest > 0 && r.Remaining.Value > r.Rounding { // an empty bucket may hide a debt
+	if r.Remaining.Value <= r.Rounding && r.Unit != headers.Requests {
+		most *= 2 // an empty bucket may hide a debt
+	}
+	if shortest > 0 {
 		high = most / shortest * 1.001
 	}
 	if least > 0 {

@@ -47,6 +47,7 @@ type window struct {
 
 	latest anchor // predictions start here
 	trial  anchor // the shapes' next test starts here
+	peak   anchor // the highest count in the latest burst of readings
 	errors [len(shapes)]float64
 	best   int
 }
@@ -76,7 +77,7 @@ func (w *window) used(s shape, size float64, from anchor, at, spent float64) flo
 		return w.counted(size, length, from, at) + since
 	}
 
-	span := length + jitter(length) + w.boundary.lateness
+	span := length + 2*jitter(length) + w.boundary.lateness
 	expired := min(spent, w.history.upTo(at-span))
 	if expired >= from.spent && at-span >= from.at {
 		return spent - expired

@@ -68,7 +68,7 @@ func (s *scope) oversized(c *call, r *response) bool {
 	for _, t := range c.tickets {
 		l := t.limit
 		size, stated := l.model.Size()
-		if cost := s.costs.on(l, &c.load); !stated || rulesFor(l.unit) == 0 || cost.Amount-cost.Held <= size {
+		if cost := s.costs.on(l, &c.load); !stated || !countsInput(l.unit) || cost.Amount-cost.Held <= size {
 			continue
 		}
 		if reading, ok := r.reading(l.name); !ok || reading.Remaining.Value >= 0.9*size-reading.Rounding {
@@ -99,7 +99,7 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 	refusal := bucket.Refusal{
 		Explained: culprit != nil || v.Kind != KindRateLimited,
 		Hint:      min(v.RetryAfter, longestPause),
-		Tokens:    rulesFor(v.unit) > 0,
+		Tokens:    countsInput(v.unit),
 	}
 	if v.window == time.Minute && (v.unit == headers.Requests || v.unit == headers.InputTokens) {
 		refusal.Quota = v.quota
@@ -108,7 +108,7 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 	cause := bindingHidden
 	if culprit != nil {
 		if cause = culprit.limit.name; first {
-			culprit.limit.model.Exhausted(&culprit.Ticket)
+			exhausted(now, culprit, r)
 		}
 	}
 	daily := v.Kind == KindDailyLimit && !v.Temporary
@@ -174,6 +174,12 @@ func (s *scope) culprit(now time.Time, c *call, r *response) *ticket {
 	return nil
 }
 
-func countable(unit headers.Unit) bool {
-	return unit == headers.Requests || unit == headers.OutputTokens || rulesFor(unit) > 0
+// exhausted learns from the first refusal of a burst that a limit explains.
+func exhausted(now time.Time, t *ticket, r *response) {
+	l := t.limit
+	l.model.Exhausted(&t.Ticket)
+	// With room for some output, only a reservation of max_tokens is refused.
+	if reading, _ := r.reading(l.name); l.unit == headers.OutputTokens && reading.Remaining.Value > reading.Rounding {
+		l.rule.output, l.ruleUntil = capAdded, now.Add(3*time.Minute)
+	}
 }

@@ -1,9 +1,6 @@
 package governor
 
 import (
-	"math"
-	"time"
-
 	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/headers"
 )
@@ -12,18 +9,53 @@ const unitImages headers.Unit = "input-images"
 
 // rule is a way in which servers charge a call to a limit on tokens. Providers
 // change theirs without notice, so it is read from what the headers show.
-type rule int
+type rule struct {
+	input  inputCharge
+	output outputCharge
+}
+
+type inputCharge uint8
 
 const (
-	byInput rule = iota
-	byUncachedInput
-	byInputAndOutput
-	byInputAndCap
-	byRough
-	byRoughAndCap
-	byLargerOfRoughAndCap
-	ruleCount
+	wholeInput inputCharge = iota
+	uncachedInput
+	roughInput // the server's own estimate, from the size of the text
 )
+
+type outputCharge uint8
+
+const (
+	realOutput outputCharge = iota // as generated, or at the end
+	freeOutput
+	capAdded    // max_tokens, on admission
+	capIfLarger // the larger of max_tokens and the input
+)
+
+// The rules that compete for each unit. Among equals the first wins.
+var (
+	inputRules = []rule{{uncachedInput, freeOutput}, {wholeInput, freeOutput}}
+	tokenRules = []rule{
+		{wholeInput, realOutput}, {roughInput, realOutput}, {uncachedInput, realOutput},
+		{wholeInput, freeOutput}, {roughInput, freeOutput}, {uncachedInput, freeOutput},
+		{wholeInput, capAdded}, {roughInput, capAdded}, {roughInput, capIfLarger},
+	}
+)
+
+func rulesFor(unit headers.Unit) []rule {
+	switch unit {
+	case headers.InputTokens:
+		return inputRules
+	case headers.Tokens:
+		return tokenRules
+	}
+	return nil
+}
+
+func countsInput(unit headers.Unit) bool { return rulesFor(unit) != nil }
+
+func countable(unit headers.Unit) bool {
+	return unit == headers.Requests || unit == headers.OutputTokens || countsInput(unit)
+}
 
 // on returns what a load draws on a limit.
 func (c *costs) on(l *reported, of *load) bucket.Cost {
@@ -32,125 +64,40 @@ func (c *costs) on(l *reported, of *load) bucket.Cost {
 		return bucket.Cost{Amount: of.calls}
 	case unitImages:
 		return bucket.Cost{Amount: of.images}
-	case headers.OutputTokens:
-		output := c.output(of)
-		return bucket.Cost{Amount: output, Held: output, Error: c.answers.doubt()}
 	case headers.InputTokens, headers.Tokens:
 		return c.by(l.rule, of)
+	case headers.OutputTokens:
+		output := c.output(of)
+		if l.rule.output == capAdded && of.maxOutput > output {
+			return bucket.Cost{Amount: of.maxOutput, Held: of.maxOutput, Taken: true}
+		}
+		return bucket.Cost{Amount: output, Held: output, Error: c.answers.doubt()}
 	}
 	return bucket.Cost{} // nothing that we can count
 }
 
 func (c *costs) by(r rule, l *load) bucket.Cost {
 	ratios := &c.whole
-	if r == byUncachedInput {
+	if r.input == uncachedInput {
 		ratios = &c.uncached
 	}
 	cost := bucket.Cost{Amount: scaled(ratios, l), Error: 0.05}
+	if r.input == roughInput {
+		cost.Amount = l.rough + l.stated.input
+	}
 	for kind, estimated := range l.input {
 		if estimated > 0 {
 			cost.Error = max(cost.Error, ratios[kind].doubt())
 		}
 	}
-	if r >= byRough {
-		cost.Amount = l.rough + l.stated.input
-	}
-	switch r {
-	case byInputAndOutput:
+	switch r.output {
+	case realOutput:
 		cost.Held = c.output(l)
 		cost.Amount += cost.Held
-	case byInputAndCap, byRoughAndCap:
+	case capAdded:
 		cost.Amount += l.maxOutput + l.uncapped*c.impliedCap + l.stated.output
-	case byLargerOfRoughAndCap:
+	case capIfLarger:
 		cost.Amount = l.larger + max(l.stated.input, l.stated.output)
 	}
 	return cost
-}
-
-// rulesFor returns how many of the rules, counting from the first, can apply.
-func rulesFor(unit headers.Unit) rule {
-	switch unit {
-	case headers.InputTokens:
-		return byUncachedInput + 1
-	case headers.Tokens:
-		return ruleCount
-	}
-	return 0
-}
-
-// firstRule picks a rule from a limit's first reading. If the limit was full
-// before, its deficit is the charge of this call, or of all calls so far.
-func (s *scope) firstRule(c *call, r headers.Limit) rule {
-	best := byInputAndOutput
-	switch {
-	case r.Cost.Known:
-		return best
-	case r.Unit != headers.Tokens:
-		return byUncachedInput
-	case s.profile.ReservesOutput:
-		best = byInputAndCap
-	}
-	deficit := r.Limit.Value - r.Remaining.Value
-	if !r.Limit.Known || deficit <= 4*r.Rounding {
-		return best
-	}
-	if extra := deficit - c.load.roughInput(); c.load.uncapped > 0 && extra > 2000 {
-		// A server that reserves output for a call with no cap takes a power of two.
-		if implied := math.Exp2(math.Round(math.Log2(extra))); math.Abs(extra-implied) < 20+c.load.roughInput()/4 {
-			s.costs.impliedCap = implied
-		}
-	}
-	least := deficit/4 + 10
-	for candidate := range ruleCount {
-		for _, l := range []*load{&c.load, &c.sentBefore} {
-			if miss := math.Abs(s.costs.by(candidate, l).Amount - deficit); miss < 0.6*least {
-				best, least = candidate, miss+deficit/50
-			}
-		}
-	}
-	return best
-}
-
-// ruleTrial compares the rules with what the server counts from one reading to
-// the next.
-type ruleTrial struct {
-	since   time.Time
-	sent    load // the scope's running total then
-	counted float64
-
-	errors [ruleCount]float64 // fading sums
-	total  float64
-}
-
-// retryRules takes in what the server counted up to c since the reading before,
-// if known, and moves to a rule that fits much better.
-func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
-	const shortest = 500 * time.Millisecond // over less, reordering hides the difference
-	t := &l.trial
-	if t.counted += counted; known && c.sentAt.Sub(t.since) < shortest {
-		return
-	}
-	between := c.sentBefore
-	between.add(&t.sent, -1)
-	counted = t.counted
-	t.since, t.sent, t.counted = c.sentAt, c.sentBefore, 0
-	if !known {
-		return
-	}
-
-	best := l.rule
-	t.total = t.total*0.8 + counted
-	for r := range rulesFor(l.unit) {
-		t.errors[r] = t.errors[r]*0.8 + math.Abs(s.costs.by(r, &between).Amount-counted)
-	}
-	for r := range rulesFor(l.unit) {
-		if t.errors[r] < t.errors[best] {
-			best = r
-		}
-	}
-	// Other users of the key make every rule fit badly; then none is better.
-	if t.errors[best] < 0.5*t.errors[l.rule] && t.errors[best] < 0.25*t.total && t.errors[l.rule] > 0.05*t.total {
-		l.rule = best
-		l.model.Recost()
-	}
 }

@@ -30,7 +30,8 @@ type load struct {
 	capped        float64    // calls that generate, with a cap on output
 	uncapped      float64    // and without
 	maxOutput     float64
-	stated        tokens // by the caller, in place of all estimates
+	stated        tokens  // by the caller, in place of all estimates
+	generated     float64 // real output; only in a running total
 }
 
 type tokens struct{ input, output float64 }
@@ -70,6 +71,7 @@ func (l *load) add(other *load, sign float64) {
 	l.capped += sign * other.capped
 	l.uncapped += sign * other.uncapped
 	l.maxOutput += sign * other.maxOutput
+	l.generated += sign * other.generated
 	l.stated.input += sign * other.stated.input
 	l.stated.output += sign * other.stated.output
 }

@@ -56,10 +56,13 @@ type answers struct {
 }
 
 func (a *answers) learn(output float64) {
+	// The more answers vary, the more of them it takes to know their mean.
+	spread := a.doubt()
+	keep := 1 - 1/min(30+25*spread*spread, 1000)
 	a.seen++
-	a.weight = a.weight*costMemory + 1
-	a.sum = a.sum*costMemory + output
-	a.squares = a.squares*costMemory + output*output
+	a.weight = a.weight*keep + 1
+	a.sum = a.sum*keep + output
+	a.squares = a.squares*keep + output*output
 	a.longest = max(a.longest, output)
 }
 

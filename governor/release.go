@@ -85,6 +85,7 @@ func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
 	if served {
 		s.costs.learn(&c.load, o.usage, o.complete && o.failure.Kind == KindNone)
 		used = actual(&c.load, c.expected, o.usage)
+		s.sent.generated += used.output
 		if !o.usage.OutputKnown && (!o.complete || c.load.stated.output > 0) {
 			used.output = max(used.output, c.expected.output) // more may have been generated than was read
 		}
@@ -118,12 +119,12 @@ func (s *scope) settleLocked(now time.Time, c *call, t *ticket, o outcome, used 
 	case o.unsent:
 		l.model.Refund(now, &t.Ticket)
 	case !countable(l.unit) || l.unit == headers.Requests:
-	case l.rule == byUncachedInput && o.usage.InputKnown:
+	case l.rule.input == uncachedInput && o.usage.InputKnown:
 		l.news.extra += l.model.Settle(now, &t.Ticket, o.usage.Input-o.usage.CacheRead, used.output)
 	default:
 		l.news.extra += l.model.Settle(now, &t.Ticket, max(used.input, o.usage.Input), used.output)
 	}
-	if t.deferred != nil && now.Sub(c.answeredAt) < time.Second {
+	if t.deferred != nil && !l.dropped && now.Sub(c.answeredAt) < time.Second {
 		s.observeLocked(now, c, t, *t.deferred, false)
 	}
 }

@@ -15,13 +15,15 @@ const limitLifetime = 90 * time.Second
 
 // reported is a limit that the server shows in headers.
 type reported struct {
-	name   string
-	unit   headers.Unit
-	model  *bucket.Limit
-	rule   rule
-	trial  ruleTrial
-	seenAt time.Time
-	news   sharedNews // for the Store
+	name      string
+	unit      headers.Unit
+	model     *bucket.Limit
+	rule      rule
+	ruleUntil time.Time // a refusal has shown the rule, which stands until then
+	trial     ruleTrial
+	seenAt    time.Time
+	dropped   bool       // calls in flight may still hold tickets on it
+	news      sharedNews // for the Store
 }
 
 // ticket is one call's charge on one limit.
@@ -35,7 +37,7 @@ type ticket struct {
 
 func (c *call) ticketFor(name string) *ticket {
 	for i := range c.tickets {
-		if t := &c.tickets[i]; t.limit.name == name && !t.limit.seenAt.IsZero() {
+		if t := &c.tickets[i]; t.limit.name == name && !t.limit.dropped {
 			return t
 		}
 	}
@@ -58,7 +60,7 @@ func (s *scope) recalibrateLocked(now time.Time, c *call, r *response, refused b
 		}
 		t := c.ticketFor(reading.Name)
 		if t == nil {
-			if t = s.followLocked(now, c, *reading); t == nil {
+			if t = s.followLocked(now, c, *reading, s.firstRule(c, *reading)); t == nil {
 				continue
 			}
 			if refused {
@@ -73,27 +75,32 @@ func (s *scope) recalibrateLocked(now time.Time, c *call, r *response, refused b
 		}
 	}
 	if r.status < 300 {
-		s.limits = slices.DeleteFunc(s.limits, func(l *reported) bool {
-			gone := now.Sub(l.seenAt) > limitLifetime
-			if gone {
-				l.seenAt = time.Time{}
-			}
-			return gone
-		})
+		s.dropLimitsLocked(func(l *reported) bool { return now.Sub(l.seenAt) > limitLifetime })
 	}
+}
+
+func (s *scope) dropLimitsLocked(gone func(*reported) bool) {
+	s.limits = slices.DeleteFunc(s.limits, func(l *reported) bool {
+		l.dropped = gone(l)
+		return l.dropped
+	})
 }
 
 func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers.Limit, refused bool) {
 	l := t.limit
 	size, stated := l.model.Size()
-	counted, known := l.model.Observe(now, &t.Ticket, reading, refused)
+	counted, known := l.model.Observe(now, &t.Ticket, bucket.Reading{Limit: reading, Refused: refused, AtEnd: t.deferred != nil})
 	if stated && reading.Limit.Known && reading.Limit.Value < size {
 		s.stale = true
 	}
 	switch {
-	case l.unit == headers.Tokens && l.model.StampedLate():
-		l.rule = byInputAndOutput
-	case rulesFor(l.unit) > 0 && c.sentBefore.calls > l.trial.sent.calls && (known || refused || l.trial.since.IsZero()):
+	case l.unit == headers.OutputTokens:
+		if l.rule.output == capAdded && !l.model.Fits() && now.After(l.ruleUntil) {
+			s.stopReservingLocked(now, c, t, reading)
+		}
+	case l.unit == headers.Tokens && l.model.ChargedLate():
+		l.rule = rule{wholeInput, realOutput}
+	case countsInput(l.unit) && c.sentBefore.calls > l.trial.sent.calls && (known || refused || l.trial.since.IsZero()):
 		s.retryRules(l, c, counted, known)
 	}
 	if s.shared != nil {
@@ -101,14 +108,25 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 	}
 }
 
+// stopReservingLocked follows an output limit afresh, without the reservations of
+// max_tokens that would block it for nothing until their calls end.
+func (s *scope) stopReservingLocked(now time.Time, c *call, old *ticket, reading headers.Limit) {
+	s.dropLimitsLocked(func(l *reported) bool { return l == old.limit })
+	t := s.followLocked(now, c, reading, rule{})
+	if t.deferred = old.deferred; t.deferred != nil {
+		t.limit.model.Refund(now, &t.Ticket) // the call has ended
+	}
+	s.observeLocked(now, c, t, reading, false)
+}
+
 // followLocked starts to follow a limit, charges it the calls in flight, and
 // returns c's ticket. It returns nil if the scope has too many limits.
-func (s *scope) followLocked(now time.Time, c *call, first headers.Limit) *ticket {
+func (s *scope) followLocked(now time.Time, c *call, first headers.Limit, r rule) *ticket {
 	if len(s.limits) >= headers.MaxLimits {
 		return nil
 	}
 	l := &reported{
-		name: first.Name, unit: first.Unit, seenAt: now, rule: s.firstRule(c, first),
+		name: first.Name, unit: first.Unit, seenAt: now, rule: r,
 		model: bucket.NewLimit(s.flight.front.owner.sentAt, now, first, s.g.cfg.Reserve),
 	}
 	for e := s.flight.front; e != nil; e = e.next {

@@ -119,7 +119,7 @@ func (s *scope) chargeLocked(now time.Time, c *call) {
 	for i, l := range s.limits {
 		c.tickets[i] = ticket{limit: l, Ticket: l.model.Charge(now, s.costs.on(l, &c.load))}
 	}
-	c.mark = s.hidden.Sent(now, c.expected.input, s.flight.len)
+	c.mark = s.hidden.Sent(now, c.expected.input, s.flight.len, now.After(c.queuedAt))
 	s.start.sent(now, c.load.roughInput(), s.flight.len)
 	for _, gate := range c.gates {
 		gate.charge(now, c.expected)

@@ -1,0 +1,110 @@
+package governor
+
+import (
+	"math"
+	"time"
+
+	"github.com/pacer/pacer/headers"
+)
+
+// This file finds out by which rule the server charges a limit.
+
+// firstRule picks a rule from a limit's first reading. If the limit was full
+// before, its deficit is the charge of this call, or of all calls so far.
+//
+// One reading cannot show that output is free, nor that an output limit reserves
+// nothing, so both start from the costlier guess.
+func (s *scope) firstRule(c *call, r headers.Limit) rule {
+	switch {
+	case r.Unit == headers.OutputTokens && c.load.maxOutput < r.Limit.Value/3:
+		return rule{output: capAdded}
+	case r.Unit == headers.InputTokens:
+		return inputRules[0]
+	case r.Unit != headers.Tokens || r.Cost.Known:
+		return rule{}
+	}
+	best := tokenRules[0]
+	if s.profile.ReservesOutput {
+		best.output = capAdded
+	}
+	deficit := r.Limit.Value - r.Remaining.Value
+	if !r.Limit.Known || deficit <= 4*r.Rounding {
+		return best
+	}
+	if extra := deficit - c.load.roughInput(); c.load.uncapped > 0 && extra > 2000 {
+		// A server that reserves output for a call with no cap takes a power of two.
+		if implied := math.Exp2(math.Round(math.Log2(extra))); math.Abs(extra-implied) < 20+c.load.roughInput()/4 {
+			s.costs.impliedCap = implied
+		}
+	}
+	least := deficit/4 + 10
+	for _, candidate := range tokenRules {
+		for _, l := range []*load{&c.load, &c.sentBefore} {
+			cost := s.costs.by(candidate, l)
+			if miss := math.Abs(cost.Amount - cost.Held - deficit); miss < 0.6*least-deficit/50 {
+				best, least = candidate, miss
+			}
+		}
+	}
+	return best
+}
+
+// ruleTrial compares the rules with what the server counts from one reading to
+// the next.
+type ruleTrial struct {
+	since   time.Time
+	sent    load // the scope's running total then
+	counted float64
+
+	// Fading sums. Output is counted here when its call ends, but by the server
+	// perhaps earlier, so errors of opposite sign are allowed to cancel in part.
+	bias, scatter    [9]float64
+	total, generated float64
+}
+
+// retryRules takes in what the server counted up to c since the reading before,
+// if known, and moves to a rule that fits much better.
+func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
+	const shortest = 500 * time.Millisecond // over less, reordering hides the difference
+	t := &l.trial
+	if t.counted += counted; known && c.sentAt.Sub(t.since) < shortest {
+		return
+	}
+	between := c.sentBefore
+	between.add(&t.sent, -1)
+	counted = t.counted
+	t.since, t.sent, t.counted = c.sentAt, c.sentBefore, 0
+	if !known {
+		return
+	}
+
+	const keep = 0.93
+	t.total, t.generated = t.total*keep+counted, t.generated*keep+between.generated
+	best, least, present := l.rule, math.Inf(1), 0.0
+	for i, r := range rulesFor(l.unit) {
+		cost := s.costs.by(r, &between)
+		miss := cost.Amount - counted
+		if r.output == realOutput {
+			miss += between.generated - cost.Held
+		}
+		t.bias[i], t.scatter[i] = t.bias[i]*keep+miss, t.scatter[i]*keep+math.Abs(miss)
+		score := math.Abs(t.bias[i]) + t.scatter[i]
+		if r.output == realOutput {
+			score -= min(t.scatter[i], t.generated) * 0.8
+		}
+		if score < least {
+			best, least = r, score
+		}
+		if r == l.rule {
+			present = score
+		}
+	}
+	// Other users of the key make every rule fit badly; then none is better.
+	switch {
+	case least < 0.5*present && least < 0.12*t.total && present > 0.04*t.total:
+		l.rule = best
+		l.model.Recost()
+	case l.rule.output >= capAdded && present > 0.4*t.total && s.costs.impliedCap == 0 && !s.profile.ReservesOutput:
+		l.rule = tokenRules[0] // or we would take their spending for our own
+	}
+}
