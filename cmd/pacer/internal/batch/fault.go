@@ -131,9 +131,12 @@ func (f *fault) fatal() error {
 // passes reports whether waiting may help.
 func (f *fault) passes() bool { return f.Temporary || f.Kind == governor.KindDailyLimit }
 
-// trouble says why a job is parked.
+// trouble says why rows wait. Without a fault, only the governor can be holding them.
 func (f *fault) trouble() string {
-	if f.Kind == governor.KindDailyLimit {
+	switch {
+	case f == nil:
+		return "the limit is spent until then"
+	case f.Kind == governor.KindDailyLimit:
 		return "a daily limit, " + f.brief()
 	}
 	return f.brief()

@@ -171,7 +171,6 @@ func (j *Job) prepare() error {
 		if err := j.store.Write(store.Record{ID: p.ID, Line: p.Line, Error: &store.Error{Code: code, Message: p.String()}}); err != nil {
 			return err
 		}
-		j.count(func(t *Tally) { t.Failed++ })
 	}
 	return j.plan.reuse(j.store, func(twins []int32, answer store.Stored) error {
 		response, err := answer.Response()

@@ -237,7 +237,7 @@ func (p *plan) pruneFailures(results *store.Store, keepUnreadable bool) error {
 }
 
 func (p *plan) tally() Tally {
-	t := Tally{Rows: len(p.state) + len(p.file.Problems), Kept: p.kept}
+	t := Tally{Rows: len(p.state) + len(p.file.Problems), Failed: len(p.file.Problems), Kept: p.kept}
 	for _, state := range p.state {
 		if state == answered {
 			t.Answered++

@@ -29,15 +29,15 @@ func (t Tally) Left() int { return t.Rows - t.Answered - t.Failed }
 // Progress is the state of a job at one moment.
 type Progress struct {
 	Tally
-	Parked   []Park
+	Troubles []Trouble
 	Governor governor.Snapshot
 }
 
-// Park is a model whose rows are held back.
-type Park struct {
-	Model string // users' text
-	Why   string // may hold the server's text
-	Until time.Time
+// Trouble is a model whose latest attempt failed, or whose rows are parked.
+type Trouble struct {
+	Model string    // users' text
+	Why   string    // may hold the server's text
+	Until time.Time // zero unless the rows are parked
 }
 
 // Progress may be called at any time, from any goroutine.
@@ -47,8 +47,10 @@ func (j *Job) Progress() Progress {
 	defer j.mu.Unlock()
 	p.Tally = j.tally
 	if j.schedule != nil {
-		for _, l := range j.schedule.parked {
-			p.Parked = append(p.Parked, Park{l.target.Model, l.why, l.until})
+		for _, l := range j.schedule.lanes {
+			if !l.until.IsZero() || l.trouble != nil && l.retrying > 0 {
+				p.Troubles = append(p.Troubles, Trouble{l.target.Model, l.trouble.trouble(), l.until})
+			}
 		}
 	}
 	return p

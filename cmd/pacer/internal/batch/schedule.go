@@ -51,9 +51,9 @@ type lane struct {
 	listed        bool
 
 	latestAnswer uint64 // the latest attempt that was answered
+	trouble      *fault // the latest, unless an answer has come since
 	setbacks     int    // rows that came back since the last answer
 	until        time.Time
-	why          string
 	backoff      time.Duration
 }
 
@@ -146,6 +146,7 @@ func (s *schedule) account(t *task, sign int) {
 
 // stumble notes that a row's attempt failed in a way that may pass.
 func (s *schedule) stumble(t *task, f *fault, now time.Time) {
+	t.lane.trouble = f
 	t.note(f, t.lane.latestAnswer, s.attempts, now)
 	if !t.retrying {
 		t.retrying = true
@@ -156,15 +157,10 @@ func (s *schedule) stumble(t *task, f *fault, now time.Time) {
 
 // result is how a row's turn ended. The zero result leaves it for the next run.
 type result struct {
-	answered bool
-	failed   *fault    // if it failed for good
-	obstacle *obstacle // if it is to be tried again
-}
-
-// obstacle is trouble that is no row's fault, as far as is known.
-type obstacle struct {
-	why   string
-	until time.Time // zero if unknown
+	answered  bool
+	failed    *fault    // if it failed for good
+	again     bool      // it met trouble that is not its own, as far as is known
+	notBefore time.Time // when that trouble ends; zero if unknown
 }
 
 // finish takes a row back, and reports whether that parked its lane.
@@ -176,15 +172,15 @@ func (s *schedule) finish(t *task, r result, now time.Time) (parked bool) {
 	}
 	switch {
 	case r.answered:
-		l.setbacks, l.backoff = 0, 0
+		l.trouble, l.setbacks, l.backoff = nil, 0, 0
 		s.streak.reset()
 	case r.failed != nil:
 		s.streak.add(l, r.failed)
-	case r.obstacle != nil:
+	case r.again:
 		l.setbacks++
 		// While others get answers, one row's trouble is no reason to hold them up.
-		if parked = l.setbacks >= parkAfter || l.waiting() == 0 || !r.obstacle.until.IsZero(); parked {
-			s.park(l, *r.obstacle, now)
+		if parked = l.setbacks >= parkAfter || l.waiting() == 0 || !r.notBefore.IsZero(); parked {
+			s.park(l, r.notBefore, now)
 		}
 		if t.retrying && !t.overtaken {
 			l.last = append(l.last, t)
@@ -200,18 +196,18 @@ func (s *schedule) finish(t *task, r result, now time.Time) (parked bool) {
 	return parked
 }
 
-func (s *schedule) park(l *lane, o obstacle, now time.Time) {
+// park closes a lane until a given time or, if that is zero, for a growing while.
+func (s *schedule) park(l *lane, until, now time.Time) {
 	if l.until.IsZero() {
 		s.parked = append(s.parked, l)
 		l.until = now.Add(time.Second)
-		if o.until.IsZero() {
+		if until.IsZero() {
 			l.backoff = min(max(2*l.backoff, firstPark), longestPark)
 			l.until = now.Add(l.backoff)
 		}
-		l.why = o.why
 	}
-	if o.until.After(l.until) {
-		l.until, l.why = o.until, o.why
+	if until.After(l.until) {
+		l.until = until
 	}
 }
 

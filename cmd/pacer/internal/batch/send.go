@@ -99,16 +99,14 @@ func (j *Job) conclude(c *call, err error) result {
 	switch {
 	case guilty:
 		return j.fail(c, c.latest)
-	case refused && c.fault != nil:
-		return result{obstacle: &obstacle{c.fault.trouble(), refusal.RetryAt}}
 	case refused:
-		return result{obstacle: &obstacle{refusal.Reason.Error(), refusal.RetryAt}}
+		return result{again: true, notBefore: refusal.RetryAt}
 	case c.fault.RetryAfter > 0:
-		return result{obstacle: &obstacle{c.fault.trouble(), now.Add(c.fault.RetryAfter)}}
+		return result{again: true, notBefore: now.Add(c.fault.RetryAfter)}
 	case c.fault.Kind == governor.KindDailyLimit:
-		return result{obstacle: &obstacle{c.fault.trouble(), now.Add(dailyRecheck)}}
+		return result{again: true, notBefore: now.Add(dailyRecheck)}
 	}
-	return result{obstacle: &obstacle{why: c.fault.trouble()}}
+	return result{again: true}
 }
 
 func (j *Job) fail(c *call, f *fault) result {

@@ -141,7 +141,7 @@ func TestAnOutageParksTheJob(t *testing.T) {
 					})
 					for at := time.Minute; at < 30*time.Minute; at += time.Minute {
 						time.AfterFunc(at, func() {
-							if p := r.job.Progress(); len(p.Parked) == 1 && p.Parked[0].Until.After(time.Now()) {
+							if p := r.job.Progress(); len(p.Troubles) == 1 && p.Troubles[0].Until.After(time.Now()) {
 								parked.Add(1)
 							}
 						})

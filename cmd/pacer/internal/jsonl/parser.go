@@ -69,10 +69,13 @@ func (p *Parser) parse(src []byte, canonical bool, depth int) ([]byte, error) {
 	if err := p.value(depth, false); err != nil {
 		return nil, err
 	}
-	if p.peek(); p.pos < len(src) {
-		return nil, p.expected("the end of the line")
+	switch p.peek(); {
+	case p.pos == len(src):
+		return p.out, nil
+	case src[p.pos-1] == '\r':
+		return nil, errors.New("lines end in a lone carriage return; save the file with LF or CRLF")
 	}
-	return p.out, nil
+	return nil, p.expected("the end of the line")
 }
 
 // peek skips white space and returns the next byte, or 0 at the end.
@@ -122,6 +125,9 @@ func (p *Parser) value(depth int, keepOrder bool) error {
 			p.out = append(p.out, word...)
 			return nil
 		}
+	}
+	if rest := p.src[p.pos:]; bytes.HasPrefix(rest, []byte("NaN")) || bytes.HasPrefix(rest, []byte("Infinity")) {
+		return p.expected("a value other than NaN or Infinity") // as Python writes a missing cell
 	}
 	return p.expected("a value")
 }

@@ -33,6 +33,8 @@ func TestErrorsNameAPlaceAndNoText(t *testing.T) {
 		`{"a":"secret`:   `not JSON: it ends where a closing '"' should follow`,
 		`{"日本":secret}`:  "not JSON: expected a value at column 7",
 		`{'secret':1}`:   "not JSON: expected a key in double quotes at column 2",
+		"{}\r{}":         "lines end in a lone carriage return; save the file with LF or CRLF",
+		`[NaN]`:          "not JSON: expected a value other than NaN or Infinity at column 2",
 		`{"a":1},`:       "not JSON: expected the end of the line at column 8",
 		"\"\x93\xfa\"":   "the text is not UTF-8",
 		"\"a\tb\"":       "not JSON: expected an escape in place of the control character at column 3",

@@ -54,7 +54,7 @@ func split(line []byte) (fields, error) {
 	switch {
 	case f.id.IsBool() || f.id.Type == gjson.JSON:
 		return f, errors.New(`"custom_id" is not a string`)
-	case f.method.Type != gjson.Null && !strings.EqualFold(f.method.Str, "POST"):
+	case f.method.Type != gjson.Null && !strings.EqualFold(strings.TrimSpace(f.method.Str), "POST"):
 		return f, errors.New(`"method" is not POST`)
 	case body.IsObject():
 		f.request = readRequest(body, unsentInBody)

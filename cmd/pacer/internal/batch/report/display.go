@@ -57,7 +57,7 @@ func (d *Display) drawLocked(text string) error {
 		fmt.Fprintf(&screen, "\r\x1b[%dA\x1b[J", d.drawn)
 	}
 	screen.WriteString(text)
-	if d.drawn = 0; d.size != nil {
+	if d.drawn = 0; d.Live() {
 		// A line that wrapped or scrolled away could not be erased.
 		columns, rows := d.size()
 		for _, line := range d.block[:min(len(d.block), max(rows-1, 0))] {
@@ -69,7 +69,11 @@ func (d *Display) drawLocked(text string) error {
 	return err
 }
 
-func (d *Display) show(block []string) {
+// Live reports whether the Display is on a terminal, where Show has an effect.
+func (d *Display) Live() bool { return d.size != nil }
+
+// Show replaces the lines at the foot of the terminal.
+func (d *Display) Show(block []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.block = block
@@ -84,7 +88,7 @@ func (d *Display) Watch(progress func() batch.Progress, concurrency int) (stop f
 	return func() {
 		close(done)
 		watcher.Wait()
-		d.show(nil)
+		d.Show(nil)
 	}
 }
 
@@ -98,8 +102,8 @@ func (d *Display) watch(progress func() batch.Progress, concurrency int, done <-
 		s := describe(p, rate.perSecond(now, p.Rows-p.Left()), concurrency, now)
 		newPark := len(s.parked) > 0 && strings.Join(s.parked, "") != parked
 		switch {
-		case d.size != nil:
-			d.show(s.block(percentDone(p.Tally)))
+		case d.Live():
+			d.Show(s.block(percentDone(p.Tally)))
 		case newPark || now.Sub(printed) >= gap:
 			fmt.Fprintln(d, s.line())
 			printed, gap, parked = now, min(2*gap, longestGap), strings.Join(s.parked, "")

@@ -16,13 +16,14 @@ func TestStatus(t *testing.T) {
 	now := time.Date(2026, 5, 1, 23, 0, 0, 0, time.UTC)
 	limits := []governor.LimitSnapshot{{Name: "requests", Limit: 500, Level: 400}, {Name: "tokens", Limit: 30_000, Level: 900}}
 	p := batch.Progress{
-		Tally:  batch.Tally{Rows: 500_000, Answered: 124_998, Failed: 2},
-		Parked: []batch.Park{{Model: "c\x1b[2J", Why: "a daily\nlimit", Until: now.Add(2 * time.Hour)}},
+		Tally:    batch.Tally{Rows: 500_000, Answered: 124_998, Failed: 2},
+		Troubles: []batch.Trouble{{Model: "c\x1b[2J", Why: "a daily\nlimit", Until: now.Add(2 * time.Hour)}, {Model: "d", Why: "HTTP 503"}},
 		Governor: governor.Snapshot{
 			Counts: governor.Counts{InputTokens: 1_234_567, OutputTokens: 89, RateLimited: 3},
 			Scopes: []governor.ScopeSnapshot{
 				{Scope: governor.Scope{Model: "a"}, Queued: 9, Binding: "tokens", Limits: limits},
 				{Scope: governor.Scope{Model: "b"}, InFlight: 8, Limits: limits[:1]},
+				{Scope: governor.Scope{Model: "e"}, Queued: 1, PausedUntil: now.Add(time.Minute)},
 				{Scope: governor.Scope{Model: "finished"}},
 			},
 		},
@@ -32,7 +33,9 @@ func TestStatus(t *testing.T) {
 		"tokens: 1,234,567 in, 89 out; 429s: 3; failed: 2",
 		"a: bound by tokens, 97% of 30,000 in use",
 		"b: bound by --concurrency; requests, 20% of 500 in use",
+		"d: retrying after HTTP 503",
 		"c?[2J: parked until 2026-05-02 01:00:00 UTC: a daily?limit",
+		"e: parked until 23:01:00 UTC: the server asks for a pause",
 	}
 	if diff := cmp.Diff(want, describe(p, 125, 8, now).block(25)); diff != "" {
 		t.Error(diff)
@@ -58,9 +61,9 @@ func TestPlainLinesThinOut(t *testing.T) {
 func TestTextAppearsAboveTheBlock(t *testing.T) {
 	var out strings.Builder
 	d := &Display{w: &out, size: func() (int, int) { return 6, 3 }}
-	d.show([]string{"日本語です", "b", "off the screen"})
+	d.Show([]string{"日本語です", "b", "off the screen"})
 	_, _ = d.Write([]byte("note\n"))
-	d.show(nil)
+	d.Show(nil)
 	const block, erase = "日本\nb\n", "\r\x1b[2A\x1b[J"
 	if diff := cmp.Diff(block+erase+"note\n"+block+erase, out.String()); diff != "" {
 		t.Error(diff)

@@ -51,31 +51,47 @@ func describe(p batch.Progress, rate float64, concurrency int, now time.Time) st
 		rows:  fmt.Sprintf("%s/%s rows (%d%%), %s", number(p.Rows-p.Left()), number(p.Rows), percentDone(p.Tally), speed(rate)),
 		spent: fmt.Sprintf("tokens: %s in, %s out; 429s: %s; failed: %s", number(counts.InputTokens), number(counts.OutputTokens), number(counts.RateLimited), number(p.Failed)),
 	}
-	parks := slices.Clone(p.Parked)
+	var wait time.Duration
+	troubled := map[string]bool{}
+	for _, t := range troubles(p, now) {
+		troubled[t.Model], wait = true, max(wait, t.Until.Sub(now))
+		if t.Until.IsZero() {
+			s.limits = append(s.limits, fmt.Sprintf("%s: retrying after %s", modelName(t.Model), Printable(t.Why)))
+		} else {
+			s.parked = append(s.parked, fmt.Sprintf("%s: parked until %s: %s", modelName(t.Model), moment(t.Until, now), Printable(t.Why)))
+		}
+	}
 	inFlight := 0
 	for _, scope := range p.Governor.Scopes {
 		inFlight += scope.InFlight
 	}
 	for _, scope := range p.Governor.Scopes {
-		known := slices.ContainsFunc(p.Parked, func(park batch.Park) bool { return park.Model == scope.Scope.Model })
-		switch {
-		case known:
-		case scope.PausedUntil.Sub(now) > notablePause:
-			parks = append(parks, batch.Park{Model: scope.Scope.Model, Why: "the server asks for a pause", Until: scope.PausedUntil})
-		case scope.Queued+scope.InFlight > 0:
+		if scope.Queued+scope.InFlight > 0 && !troubled[scope.Scope.Model] {
 			s.limits = append(s.limits, modelName(scope.Scope.Model)+": "+binding(scope, inFlight >= concurrency))
 		}
-	}
-	var wait time.Duration
-	for _, park := range parks {
-		wait = max(wait, park.Until.Sub(now))
-		s.parked = append(s.parked, fmt.Sprintf("%s: parked until %s: %s", modelName(park.Model), moment(park.Until, now), Printable(park.Why)))
 	}
 	if rate > 0 {
 		s.rows += ", " + span(wait+time.Duration(min(float64(p.Left())/rate, 1e9)*float64(time.Second))) + " left"
 	}
 	s.limits, s.parked = shorten(s.limits), shorten(s.parked)
 	return s
+}
+
+// troubles adds the long pauses that rows sit out in the governor's queue.
+func troubles(p batch.Progress, now time.Time) []batch.Trouble {
+	all := slices.Clone(p.Troubles)
+	for _, scope := range p.Governor.Scopes {
+		if scope.PausedUntil.Sub(now) <= notablePause {
+			continue
+		}
+		switch i := slices.IndexFunc(all, func(t batch.Trouble) bool { return t.Model == scope.Scope.Model }); {
+		case i < 0:
+			all = append(all, batch.Trouble{Model: scope.Scope.Model, Why: "the server asks for a pause", Until: scope.PausedUntil})
+		case all[i].Until.IsZero():
+			all[i].Until = scope.PausedUntil
+		}
+	}
+	return all
 }
 
 func shorten(lines []string) []string {
@@ -89,7 +105,7 @@ func shorten(lines []string) []string {
 func percentDone(t batch.Tally) int { return 100 * (t.Rows - t.Left()) / max(t.Rows, 1) }
 
 func speed(perSecond float64) string {
-	if perSecond < 1 {
+	if perSecond > 0 && perSecond < 1 {
 		return fmt.Sprintf("%.1f rows/min", 60*perSecond)
 	}
 	return fmt.Sprintf("%.1f rows/s", perSecond)

@@ -30,6 +30,10 @@ func lineIf(w io.Writer, n int, noun, format string) {
 
 // Summary says how a run ended. path names the job's files.
 func Summary(w io.Writer, p batch.Progress, elapsed time.Duration, path func(store.Part) string) {
+	if p.Rows == 0 {
+		fmt.Fprintln(w, "The input is empty, so nothing was sent.")
+		return
+	}
 	c := p.Governor.Counts
 	fmt.Fprintf(w, "%s of %s answered, %s failed, %s left\n", number(p.Answered), count(p.Rows, "row"), number(p.Failed), number(p.Left()))
 	fmt.Fprintf(w, "This run:   %s in %s (%s)\n", count(p.Answered-p.Earlier, "answer"), span(elapsed), speed(float64(p.Answered-p.Earlier)/max(elapsed.Seconds(), 1e-3)))
