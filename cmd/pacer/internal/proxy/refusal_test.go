@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -82,4 +83,10 @@ func TestUnreachableUpstreamShowsNoSecret(t *testing.T) {
 			r.Errorf("body = %s, want the host and no secret", got.body)
 		}
 	})
+}
+
+func TestUpstreamTimeoutIs504(t *testing.T) {
+	if got := upstreamFailure("upstream.test", os.ErrDeadlineExceeded).status; got != http.StatusGatewayTimeout {
+		t.Errorf("status = %d", got)
+	}
 }

@@ -51,7 +51,7 @@ func TestPageInBrowser(t *testing.T) {
 		"Waiting for: input tokens",
 		`<figure class="binding">`,
 		">1,234<",
-		"left of 30,000 per min",
+		"left of 30K per min",
 		`data-field="rate_limited" data-tone="bad">3<`,
 		"Breaker open",
 		"Paused by the server for 2 h",

@@ -10,6 +10,7 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const amount = (n) => (Math.abs(n) < 100_000 ? whole(Math.trunc(n) || 0) : compact(n));
 const words = (name) => name.replaceAll(/[-_]/g, " ");
+const byKey = (a, b) => a.key.localeCompare(b.key);
 const byId = (id) => document.getElementById(id);
 
 function duration(ms) {
@@ -57,7 +58,7 @@ class List {
 
 const instantiate = (id) => byId(id).content.firstElementChild.cloneNode(true);
 
-// Chart plots one value over time, and marks each rise in a count of events.
+// Chart plots one value over time, and marks each rise in a count of 429s.
 class Chart {
   element = instantiate("chart");
   #samples = [];
@@ -67,9 +68,9 @@ class Chart {
     const samples = [...this.#samples, { time: now, value, events, marked }].filter((s) => now - s.time <= MAX_SPAN_MS);
     this.#samples = samples;
 
-    const span = Math.max(MIN_SPAN_MS, now - samples[0].time);
+    const span = Math.min(Math.max(MIN_SPAN_MS, performance.now()), MAX_SPAN_MS); // the same for every chart
     const ceiling = Math.max(1, top, ...samples.map((s) => s.value));
-    const x = (s) => 100 - (100 * (now - s.time)) / span;
+    const x = (s) => Math.max(0, 100 - (100 * (now - s.time)) / span);
     const y = (s) => 100 - (100 * Math.max(0, s.value)) / ceiling;
     const points = samples.map((s) => `${x(s)},${y(s)}`).join(" ");
     const draw = (shape, attribute, text) => this.element.querySelector(shape).setAttribute(attribute, text);
@@ -78,18 +79,28 @@ class Chart {
     draw(".marks", "d", samples.filter((s) => s.marked).map((s) => `M${x(s)} 0V100`).join(""));
 
     this.element.className = kind;
-    fill(this.element, { origin: `peak ${amount(Math.max(...samples.map((s) => s.value)))}`, span: `${duration(span)} ago`, ...fields });
+    fill(this.element, {
+      origin: `peak ${amount(Math.max(...samples.map((s) => s.value)))}`,
+      span: `${duration(span)} ago`,
+      legend: [samples.some((s) => s.marked) ? "dashes mark 429s" : "", "bad"],
+      ...fields,
+    });
   }
 }
 
 function limitChart(limit, binding) {
   const per = limit.window > 0 ? ` per ${duration(limit.window / 1e6).replace(/^1 /, "")}` : "";
   return {
-    key: JSON.stringify([limit.name, limit.source]),
+    key: JSON.stringify([limit.source, limit.name]),
     kind: limit.name === binding ? "binding" : "",
     value: limit.level,
     top: limit.limit,
-    fields: { title: words(limit.name), origin: limit.source, value: amount(limit.level), detail: `left of ${amount(limit.limit)}${per}` },
+    fields: {
+      title: words(limit.name),
+      origin: limit.source === "inferred" ? words(limit.unit) : limit.source, // an inferred limit's name lacks its unit
+      value: amount(limit.level),
+      detail: `left of ${(limit.limit < 10_000 ? whole : compact)(limit.limit)}${per}`,
+    },
   };
 }
 
@@ -100,7 +111,7 @@ function queueChart({ queued, counts }) {
     value: queued,
     top: 1,
     events: counts.rate_limited,
-    fields: { title: "Queue", value: amount(queued), detail: counts.rate_limited ? "waiting · dashes mark 429s" : "waiting" },
+    fields: { title: "Queue", value: amount(queued), detail: "waiting" },
   };
 }
 
@@ -123,7 +134,8 @@ function countFields(counts) {
     rate_limited: alarming(counts.rate_limited),
     failed: alarming(counts.failed),
     refused: alarming(counts.refused),
-    tokens: `${compact(counts.input_tokens)} / ${compact(counts.output_tokens)}`,
+    input_tokens: amount(counts.input_tokens),
+    output_tokens: amount(counts.output_tokens),
   };
 }
 
@@ -142,7 +154,8 @@ class Card {
       in_flight: amount(scope.in_flight),
       breaker: [scope.breaker, scope.breaker === "closed" ? "good" : "bad"],
     });
-    this.#charts.update([queueChart(scope), ...(scope.limits ?? []).map((limit) => limitChart(limit, scope.binding))], now);
+    const limits = (scope.limits ?? []).map((limit) => limitChart(limit, scope.binding)).sort(byKey);
+    this.#charts.update([queueChart(scope), ...limits], now);
   }
 }
 
@@ -155,7 +168,7 @@ function render(report) {
 
   // The busiest are chosen, then put in an order that holds still.
   const shown = scopes.toSorted((a, b) => b.queued - a.queued || b.counts.sent - a.counts.sent).slice(0, MAX_CARDS);
-  cards.update(shown.sort((a, b) => a.key.localeCompare(b.key)), Date.parse(report.time));
+  cards.update(shown.sort(byKey), Date.parse(report.time));
 
   let note = "";
   if (scopes.length === 0) note = "No recent calls. Point a client's base URL at this address, and its limits appear here.";
