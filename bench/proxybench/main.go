@@ -1,0 +1,90 @@
+// Command proxybench measures pacer proxy: its requests a second beside a bare
+// httputil.ReverseProxy, and its memory with many calls waiting.
+//
+//	go run ./bench/proxybench
+//
+// Each proxy is a process of its own. The clients and the upstream share this
+// one, and everything stays on loopback. It fails if a target is missed.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"os/signal"
+	"runtime"
+	"time"
+)
+
+const (
+	minShare  = 0.85 // of the bare proxy's requests a second
+	maxMemory = 300e6
+)
+
+type options struct {
+	rounds, workers, waiting int
+	duration                 time.Duration
+}
+
+func main() {
+	var opts options
+	flag.IntVar(&opts.rounds, "rounds", 7, "turns that each proxy gets")
+	flag.DurationVar(&opts.duration, "duration", 2*time.Second, "length of one turn")
+	flag.IntVar(&opts.workers, "workers", 32, "connections that send at once")
+	flag.IntVar(&opts.waiting, "waiting", 5000, "calls to hold in the queue")
+	bare := flag.String("bare", "", "be the bare proxy for this `URL`, and measure nothing")
+	flag.Parse()
+
+	var err error
+	switch {
+	case *bare != "":
+		err = serveBare(*bare)
+	case min(opts.rounds, opts.workers, opts.waiting) < 1 || opts.duration <= 0:
+		err = errors.New("every flag must be positive")
+	default:
+		err = run(opts)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "proxybench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(opts options) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Duration(opts.rounds)*opts.duration+5*time.Minute)
+	defer cancel()
+
+	dir, err := os.MkdirTemp("", "proxybench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	pacer, err := buildPacer(ctx, dir)
+	if err != nil {
+		return err
+	}
+	upstream := httptest.NewServer(provider{})
+	defer upstream.Close()
+
+	fmt.Printf("%s %s/%s, %d cores; calls of %d bytes\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), len(requestBody))
+	share, err := compareThroughput(ctx, pacer, upstream.URL, opts)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("median share: %.0f%% (target: at least %.0f%%)\n\n", 100*share, 100*minShare)
+
+	idle, loaded, err := measureMemory(ctx, pacer, upstream.URL, opts.waiting)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("resident memory: %.0f MB idle, %.0f MB with %d calls waiting (target: under %.0f MB)\n", idle/1e6, loaded/1e6, opts.waiting, maxMemory/1e6)
+	if share < minShare || loaded >= maxMemory {
+		return errors.New("a target was missed")
+	}
+	return nil
+}

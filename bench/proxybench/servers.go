@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	requestSize = 4 << 10
+	listeningOn = "listening on " // how both proxies announce their address
+)
+
+var requestBody = func() string {
+	const before, after = `{"model":"gpt-4o-mini","max_tokens":64,"messages":[{"role":"user","content":"`, `"}]}`
+	return before + strings.Repeat("word ", requestSize)[:requestSize-len(before)-len(after)] + after
+}()
+
+func newCall(ctx context.Context, proxy string) (*http.Request, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, proxy+"/v1/chat/completions", strings.NewReader(requestBody))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Authorization", "Bearer benchmark")
+	return req, nil
+}
+
+// provider answers at once, with usage and with limits too high to bind, so that
+// the governor does all of its work and none of its waiting.
+type provider struct{}
+
+func (provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	h := w.Header()
+	h.Set("Content-Type", "application/json")
+	h.Set("X-Ratelimit-Limit-Requests", "60000000")
+	h.Set("X-Ratelimit-Remaining-Requests", "59999000")
+	h.Set("X-Ratelimit-Reset-Requests", "1ms")
+	h.Set("X-Ratelimit-Limit-Tokens", "60000000000")
+	h.Set("X-Ratelimit-Remaining-Tokens", "59999000000")
+	h.Set("X-Ratelimit-Reset-Tokens", "1ms")
+	_, _ = io.WriteString(w, `{"id":"chatcmpl-1","object":"chat.completion","model":"gpt-4o-mini",`+
+		`"choices":[{"index":0,"message":{"role":"assistant","content":"Those are many words."},"finish_reason":"stop"}],`+
+		`"usage":{"prompt_tokens":1000,"completion_tokens":5,"total_tokens":1005}}`)
+}
+
+// pooledTransport keeps a connection for every worker. With the default of two,
+// the bare proxy would spend its time dialling and be easy to beat.
+func pooledTransport() *http.Transport {
+	return &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true}
+}
+
+func serveBare(upstream string) error {
+	target, err := url.Parse(upstream)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(os.Stderr, listeningOn, listener.Addr(), "\n")
+	return http.Serve(listener, &httputil.ReverseProxy{
+		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Transport: pooledTransport(),
+	})
+}
+
+func buildPacer(ctx context.Context, dir string) (string, error) {
+	path := filepath.Join(dir, "pacer.exe")
+	if out, err := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/pacer/pacer/cmd/pacer").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building pacer: %w\n%s", err, out)
+	}
+	return path, nil
+}
+
+// process is a running proxy.
+type process struct {
+	cmd *exec.Cmd
+	url string
+}
+
+func startPacer(ctx context.Context, pacer, upstream string, flags ...string) (*process, error) {
+	return start(ctx, pacer, append([]string{"proxy", "--upstream", upstream, "--listen", "127.0.0.1:0"}, flags...)...)
+}
+
+func start(ctx context.Context, program string, args ...string) (*process, error) {
+	p := &process{cmd: exec.CommandContext(ctx, program, args...)}
+	stderr, err := p.cmd.StderrPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.cmd.Start(); err != nil {
+		return nil, err
+	}
+	line, _ := bufio.NewReader(stderr).ReadString('\n')
+	go func() { _, _ = io.Copy(io.Discard, stderr) }()
+	_, addr, ok := strings.Cut(line, listeningOn)
+	if !ok {
+		p.stop()
+		return nil, fmt.Errorf("%s did not start: %s", program, line)
+	}
+	p.url = "http://" + strings.TrimSpace(addr)
+	return p, nil
+}
+
+func (p *process) stop() {
+	_ = p.cmd.Process.Kill()
+	_ = p.cmd.Wait()
+}
