@@ -8,7 +8,7 @@ import (
 
 // A Demand is one call as the ideal client sees it.
 type Demand struct {
-	Cost
+	Cost     Cost
 	Reserved int           // output taken in place of Cost.Output until the call ends
 	Ready    time.Duration // the earliest it can be sent
 	Takes    time.Duration // from sending it to the end of its answer
@@ -64,7 +64,7 @@ type idealRun struct {
 
 // send waits until the call fits, pays for it and returns when it ends.
 func (r *idealRun) send(call Demand, ready time.Duration) time.Duration {
-	cost := Cost{call.Input, cmp.Or(call.Reserved, call.Output)}
+	cost := Cost{call.Cost.Input, cmp.Or(call.Reserved, call.Cost.Output)}
 	for {
 		next := max(ready, r.now+r.wait(cost))
 		if len(r.Events) > 0 && r.Events[0].At <= next {
@@ -80,7 +80,7 @@ func (r *idealRun) send(call Demand, ready time.Duration) time.Duration {
 	end := r.now + call.Takes
 	if call.Reserved > 0 {
 		i, _ := slices.BinarySearchFunc(r.Events, end, func(e Event, t time.Duration) int { return cmp.Compare(e.At, t) })
-		r.Events = slices.Insert(r.Events, i, Event{At: end, refund: call.Reserved - call.Output})
+		r.Events = slices.Insert(r.Events, i, Event{At: end, refund: call.Reserved - call.Cost.Output})
 	}
 	return end
 }

@@ -85,8 +85,10 @@ func TestARefusalNamesTheExactWait(t *testing.T) {
 		admit := func(after time.Duration) *governortest.Fault {
 			return e.Admit(start.Add(after), &governortest.Call{}, http.Header{})
 		}
-		if admit(0) != nil || admit(0) != nil {
-			t.Fatalf("algorithm %d refused a call within its limit", a)
+		for range 2 {
+			if admit(0) != nil {
+				t.Fatalf("algorithm %d refused a call within its limit", a)
+			}
 		}
 		if f := admit(0); f == nil || f.RetryAfter != want {
 			t.Errorf("algorithm %d: refusal %+v, want a wait of %v", a, f, want)

@@ -34,7 +34,7 @@ type Plan struct {
 
 // A Call is one request, with all that the server will make of it.
 type Call struct {
-	workload.Row
+	Row            workload.Row
 	limiter.Demand // what it truly costs, and when
 
 	TextBytes int
@@ -108,7 +108,7 @@ func (p *Plan) Quota() func(Call) float64 {
 		return func(c Call) float64 { return c.Takes.Minutes() / float64(p.Policy.Concurrency) }
 	}
 	rule := p.Rules()[p.Binding()]
-	return func(c Call) float64 { return c.In(rule.Unit) / rule.PerMinute() }
+	return func(c Call) float64 { return c.Cost.In(rule.Unit) / rule.PerMinute() }
 }
 
 // Scaled returns limits multiplied by a factor.
@@ -127,7 +127,7 @@ func (p *Plan) drawBacklog(random *rand.Rand) {
 		if !call.Oversize {
 			// Any limit may turn out to be the first to run out.
 			for i, r := range rules {
-				spent[i] += call.In(r.Unit) / r.PerMinute()
+				spent[i] += call.Cost.In(r.Unit) / r.PerMinute()
 			}
 			spent[len(rules)] += quota(call)
 		}
@@ -198,7 +198,7 @@ func (p *Plan) bill(c *Call, random *rand.Rand) {
 	anthropic := p.Provider == governortest.Anthropic
 	switch {
 	case anthropic, p.Billing == TrueInput:
-		c.Announced = c.Row.Input - c.Cached
+		c.Announced = c.Row.Input - c.Row.Cached
 	case p.Responses:
 		c.Announced = c.Row.Input + 19
 	default:

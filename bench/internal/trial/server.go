@@ -48,7 +48,7 @@ func (s *server) script(c *governortest.Call) {
 	t := s.trial
 	id := callID(c.Header)
 	call := t.call(id)
-	c.Input, c.Cached, c.Output = call.Row.Input, call.Cached, call.Row.Output
+	c.Input, c.Cached, c.Output = call.Row.Input, call.Row.Cached, call.Row.Output
 	c.Estimate, c.Reserved, c.Delay = call.Estimate, call.Reserved, call.Delay
 	if e, now := t.plan.Episode, t.now(); e != nil && e.Status != 0 && now >= e.From && now < e.Until {
 		c.Fault = &governortest.Fault{Status: e.Status}

@@ -249,9 +249,12 @@ func (t *trial) noteLevels(id int, levels []float64) {
 
 // sleep reports whether d passed before the context ended.
 func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	// Timers that are due at once crash the race detector in virtual time.
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
 	}
 	return ctx.Err() == nil
 }

@@ -105,6 +105,7 @@ func TestUnfinishedCallsAreLost(t *testing.T) {
 func TestAnOversizeCallIsAllowedOneRefusal(t *testing.T) {
 	s := named(t, "bucket/w/anthropic/tier1")
 	s.Workload.Rows = []workload.Row{{Input: 10_000, Output: 1}, {Input: 40_000, Output: 1}}
+	s.Workers = 1
 	r := simulate(t, s, every(11*time.Second))
 	if r.Calls != 60 || r.Oversize < 59 || r.Lost != 0 || r.Refusals != 0 {
 		t.Errorf("got %+v", r)
