@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{exitUsage, fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())}
 	})
+	root.AddCommand(newDemoCommand())
 	root.AddCommand(newRunCommand())
 	root.AddCommand(newProxyCommand(), newExecCommand())
 	return root
