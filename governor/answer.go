@@ -99,10 +99,15 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 	refusal := bucket.Refusal{
 		Explained: culprit != nil || v.Kind != KindRateLimited,
 		Hint:      min(v.RetryAfter, longestPause),
-		Tokens:    countsInput(v.unit),
+	}
+	if v.unit == headers.Requests || countsInput(v.unit) {
+		refusal.Unit = v.unit
 	}
 	if v.window == time.Minute && (v.unit == headers.Requests || v.unit == headers.InputTokens) {
 		refusal.Quota = v.quota
+	}
+	if s.shared != nil && s.shared.refused(c.grant, refusal) {
+		refusal.Explained = true
 	}
 	wait, first := s.hidden.Refused(now, c.mark, refusal)
 	cause := bindingHidden
@@ -118,8 +123,8 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 			wait = dailyRecheck
 		}
 	}
-	if s.shared != nil {
-		s.shared.refused(wait, first && !refusal.Explained)
+	if s.shared != nil && (daily || s.shared.alone) {
+		s.shared.stop(wait)
 	}
 	r.paused = true
 	if s.pauseLocked(now, wait, daily) && first {

@@ -35,7 +35,7 @@ type fleet struct {
 	down      bool
 	retryAt   time.Time
 	failedAt  time.Time
-	roundTrip time.Duration // of the last answer
+	roundTrip time.Duration // of the last try
 
 	accounts map[string]*membership
 	sweptAt  time.Time
@@ -47,6 +47,10 @@ type membership struct {
 	heardAt   time.Time // of the last answer
 	lastTurn  time.Time
 	own       *store.Memory // holds this process's share while the Store books nothing
+
+	joinedAt time.Time
+	opening  int // turns booked within a Recovery of joining
+	owed     int // calls to charge the declared limits again
 }
 
 func newFleet(s store.Store) *fleet {
@@ -60,7 +64,7 @@ func (f *fleet) membership(now time.Time, account string) *membership {
 	}
 	m := f.accounts[account]
 	if m == nil {
-		m = &membership{lastTurn: now}
+		m = &membership{lastTurn: now, joinedAt: now}
 		f.accounts[account] = m
 	}
 	if m.own == nil && now.Sub(m.lastTurn) > store.Presence-store.Recovery {
@@ -74,7 +78,7 @@ func (g *Governor) tellFleet(s *scope) {
 	now := g.lock()
 	defer g.unlock()
 	if s.shared.urgent() {
-		_, now = g.askStoreLocked(now, s, s.newsLocked(now, &load{}))
+		_, now = g.askStoreLocked(now, s, s.newsLocked(now))
 		s.pumpLocked(now, nil)
 	}
 }
@@ -92,7 +96,7 @@ func (g *Governor) askStoreLocked(now time.Time, s *scope, b store.Booking) (sto
 	var grant store.Grant
 	var answered bool
 	if !f.down || !now.Before(f.retryAt) {
-		sent := b
+		sent := m.withDebt(b)
 		if m.own != nil && f.failedAt.After(m.heardAt) {
 			sent.Away = now.Sub(f.failedAt) + 1
 		}
@@ -100,15 +104,19 @@ func (g *Governor) askStoreLocked(now time.Time, s *scope, b store.Booking) (sto
 	}
 	if answered {
 		m.heardAt = now
-		s.hearLocked(now, b, grant)
+		s.hearLocked(now, grant)
 	}
 	if answered && grant.Outcome != store.Recovering {
-		if m.own != nil {
-			s.shared.repay = true
-		}
+		m.noteTurn(now, b)
 		m.processes, m.own = grant.Processes, nil
 	} else {
-		grant = m.bookOwnShare(b)
+		if answered && grant.Processes > m.processes {
+			m.processes = 0 // the others' shares leave this process out
+		}
+		if rate := s.shared.pace.At(s.shared.pace.age); rate > 0 {
+			b.Buckets = append(b.Buckets, pacedBucket("inferred", rate, 1))
+		}
+		grant = m.bookOwnShare(now, b)
 	}
 
 	turn := now
@@ -134,7 +142,7 @@ func (g *Governor) reachStoreLocked(start time.Time, s *scope, b store.Booking) 
 	}
 	now = g.lock()
 
-	took := min(now.Sub(start), storeTimeout)
+	f.roundTrip = min(now.Sub(start), storeTimeout)
 	switch {
 	case err != nil && !f.down:
 		s.noteLocked(zerolog.WarnLevel, "the shared store is down; keeping to this process's share", bindingFleet, 0)
@@ -142,31 +150,57 @@ func (g *Governor) reachStoreLocked(start time.Time, s *scope, b store.Booking) 
 		s.noteLocked(zerolog.WarnLevel, "the shared store is back", bindingFleet, 0)
 	}
 	if f.down = err != nil; f.down {
-		f.failedAt, f.retryAt = now, now.Add(max(storeRest*took, minStoreRest))
-	} else {
-		f.roundTrip = took
+		f.failedAt, f.retryAt = now, now.Add(max(storeRest*f.roundTrip, minStoreRest))
 	}
 	return grant, !f.down, now
 }
 
+// noteTurn records a booking that the Store has answered.
+func (m *membership) noteTurn(now time.Time, b store.Booking) {
+	if b.Ask == "" || m.own != nil {
+		return
+	}
+	if m.owed = 0; now.Sub(m.joinedAt) < store.Recovery {
+		m.opening++
+	}
+}
+
+// withDebt charges the declared limits in b for calls that the Store did not space.
+func (m *membership) withDebt(b store.Booking) store.Booking {
+	if m.owed > 0 && m.own == nil && b.Ask != "" {
+		b.Buckets = slices.Clone(b.Buckets)
+		for i, declared := range b.Buckets {
+			if declared.AccountWide {
+				b.Buckets[i].Extra += float64(m.owed) * declared.Cost
+			}
+		}
+	}
+	return b
+}
+
 // bookOwnShare answers b from this process's part of each bucket, spent evenly.
-func (m *membership) bookOwnShare(b store.Booking) store.Grant {
+func (m *membership) bookOwnShare(now time.Time, b store.Booking) store.Grant {
 	if m.own == nil {
-		m.own = new(store.Memory)
+		// On their own shares all may send at once, and a process that has just joined
+		// an empty Store has taken the others' shares too.
+		if m.own, m.owed = new(store.Memory), 1; now.Sub(m.joinedAt) < 2*store.Recovery {
+			m.owed += m.opening
+		}
 	}
 	share := strangerShare
 	if m.processes > 0 {
 		share = memberShares / float64(m.processes)
 	}
-	b.Cold, b.Pause, b.Fleet, b.Buckets = 0, 0, 0, slices.Clone(b.Buckets)
+	b = store.Booking{Account: b.Account, Scope: b.Scope, Ask: b.Ask, Patience: b.Patience, Buckets: slices.Clone(b.Buckets)}
+	b.Buckets = slices.DeleteFunc(b.Buckets, func(whole store.Bucket) bool { return whole.Name == openingName })
 	for i, whole := range b.Buckets {
-		own := pacedBucket(whole.Name, whole.Rate*share, whole.Cost)
-		own.AccountWide, own.Extra = whole.AccountWide, whole.Extra
-		// A process earns its first call, and a random part more so that not all send at once.
-		own.Level = -own.Cost * (1 + mathrand.Float64()/2)
-		b.Buckets[i] = own
+		b.Buckets[i] = store.Bucket{
+			Name: whole.Name, AccountWide: whole.AccountWide, Cost: whole.Cost, Extra: whole.Extra,
+			Rate: whole.Rate * share, Size: whole.Rate * share * storeTimeout.Seconds(), // makes up for a try that hangs
+			// A process earns its first call, and a random part more so that not all send at once.
+			Level: -whole.Cost * (1 + mathrand.Float64()/2),
+		}
 	}
-	b.Buckets = slices.DeleteFunc(b.Buckets, func(own store.Bucket) bool { return own.Cost == 0 && own.Extra == 0 })
 	grant, _ := m.own.Book(context.Background(), b)
 	grant.Predictions, grant.Epoch = nil, ownEpoch
 	return grant

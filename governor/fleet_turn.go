@@ -29,6 +29,7 @@ const (
 type heldGrant struct {
 	until       time.Time
 	predictions map[*reported]store.Prediction
+	view        *paceView // nil unless the Store booked it among other processes' turns
 }
 
 func (h *heldGrant) valid(now time.Time) bool { return h != nil && !now.After(h.until) }
@@ -74,6 +75,10 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 		for i, l := range limits[:min(len(limits), len(grant.Predictions))] {
 			c.grant.predictions[l] = grant.Predictions[i]
 		}
+		if grant.Epoch != ownEpoch && !s.shared.alone {
+			c.grant.view = new(s.shared.pace)
+			c.grant.view.age += grant.Wait
+		}
 	}
 	if waited = grant.Wait > 0; waited {
 		s.shared.width = 1
@@ -101,7 +106,7 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 	return now, waited // the queue waits out a pause
 }
 
-// keepTurnLocked waits for a booked turn. A pause or a recovery may void it.
+// keepTurnLocked waits for a booked turn. A pause, a new pace or a recovery may void it.
 func (g *Governor) keepTurnLocked(ctx context.Context, now time.Time, c *call, grant store.Grant) time.Time {
 	s, turn := c.scope, now.Add(grant.Wait)
 	if ahead := grant.Wait - g.fleet.roundTrip; ahead > confirmAfter {
@@ -109,8 +114,8 @@ func (g *Governor) keepTurnLocked(ctx context.Context, now time.Time, c *call, g
 			return now
 		}
 		var news store.Grant
-		news, now = g.askStoreLocked(now, s, s.newsLocked(now, &load{}))
-		if s.pause.until.After(turn) || news.Epoch != grant.Epoch && news.Epoch != ownEpoch {
+		news, now = g.askStoreLocked(now, s, s.newsLocked(now))
+		if s.pause.until.After(turn) || news.Epoch != ownEpoch && (news.Epoch != grant.Epoch || news.Pace != grant.Pace) {
 			return now
 		}
 	}
@@ -156,5 +161,6 @@ func (c *call) returnGrant() {
 			l.news.extra -= c.scope.costs.on(l, &c.load).Amount
 		}
 	}
+	c.scope.shared.giveUp(c.grant)
 	c.grant = nil
 }

@@ -22,14 +22,15 @@ type sharedScope struct {
 	booking int // calls at the Store, or waiting for their booked turn
 	width   int // how many may be
 
-	cold        bool // in the last booking
-	pause       time.Duration
-	unexplained bool
-	debts       map[*ceiling]float64
-	repay       bool // the process has been sending on its own share
+	last   load // of the last call
+	cold   bool // in the last booking
+	pause  time.Duration
+	unused int
+	next   store.Pace
+	debts  map[*ceiling]float64
 
-	heard    bool
-	refusals int
+	alone bool
+	pace  paceView
 }
 
 // sharedNews is what one reported limit has to tell the Store.
@@ -55,12 +56,32 @@ func digest(parts ...string) string {
 
 func (sh *sharedScope) mayBook() bool { return sh.booking < sh.width }
 
-func (sh *sharedScope) refused(pause time.Duration, unexplained bool) {
-	sh.pause, sh.unexplained = max(sh.pause, pause), sh.unexplained || unexplained
+// refused notes the server's refusal of a turn, and reports whether the fleet
+// answers it, so that the process need infer no limit of its own.
+func (sh *sharedScope) refused(grant *heldGrant, r bucket.Refusal) bool {
+	sh.giveUp(grant)
+	sh.stop(r.Hint)
+	if r.Explained || grant.view == nil {
+		return false
+	}
+	if next := grant.view.afterRefusal(r.Hint); next.Version > max(sh.pace.Version, sh.next.Version) {
+		sh.next = next
+		sh.stop(next.Rest)
+	}
+	return true
 }
 
+// giveUp takes a turn out of the count that the next pace is worked out from.
+func (sh *sharedScope) giveUp(grant *heldGrant) {
+	if grant.view != nil && grant.view.Version == sh.pace.Version {
+		sh.unused++
+	}
+}
+
+func (sh *sharedScope) stop(pause time.Duration) { sh.pause = max(sh.pause, pause) }
+
 // urgent reports whether others need the news now: a refusal, or a first answer.
-func (sh *sharedScope) urgent() bool { return sh.pause > 0 || sh.unexplained || sh.cold }
+func (sh *sharedScope) urgent() bool { return sh.pause > 0 || sh.cold }
 
 func (sh *sharedScope) owe(c *ceiling, debt float64) { sh.debts[c] += debt }
 
@@ -73,12 +94,12 @@ func (n *sharedNews) observed(grant *heldGrant, l *reported, reading headers.Lim
 	}
 }
 
-// newsLocked hands over the scope's news, with what a load costs in each reported
-// limit, in order.
-func (s *scope) newsLocked(now time.Time, of *load) store.Booking {
-	sh := s.shared
-	b := store.Booking{Account: sh.account, Scope: sh.scope, Pause: sh.pause, Refused: sh.unexplained}
-	sh.pause, sh.unexplained, sh.cold = 0, false, !s.start.over
+// newsLocked hands over the scope's news, with what its last call costs in each
+// bucket. The reported limits come first, in order.
+func (s *scope) newsLocked(now time.Time) store.Booking {
+	sh, of := s.shared, &s.shared.last
+	b := store.Booking{Account: sh.account, Scope: sh.scope, Pause: sh.pause, Unused: sh.unused, Pace: sh.next}
+	sh.pause, sh.unused, sh.next, sh.cold = 0, 0, store.Pace{}, !s.start.over
 	if sh.cold {
 		refill := time.Duration(min(of.roughInput()/coldTokens, 1) * float64(time.Minute))
 		b.Cold = min(max(refill, coldGap), maxColdWait)
@@ -88,21 +109,23 @@ func (s *scope) newsLocked(now time.Time, of *load) store.Booking {
 		l.news = sharedNews{}
 		l.model.Share(true)
 	}
+	if !sh.cold && !sh.alone && len(s.limits) == 0 && sh.pace.Version == 0 {
+		b.Buckets = append(b.Buckets, sh.pace.openingBucket())
+	}
 	return b
 }
 
 // bookingLocked adds to the scope's news a request for c's turn.
 func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booking {
 	sh := s.shared
-	b := s.newsLocked(now, &c.load)
+	sh.last = c.load
+	b := s.newsLocked(now)
 	b.Ask, b.Patience = ask, s.g.longestTurn(now, c)
 	expected := s.costs.expect(&c.load)
 	for _, gate := range c.gates {
 		for _, ceiling := range gate.all() {
 			declared := pacedBucket(digest(ceiling.name, ceiling.model), ceiling.rate(), expected.in(ceiling.unit, 1))
-			if declared.Extra = sh.debts[ceiling]; sh.repay {
-				declared.Extra += declared.Cost // on their own shares, all may just have sent at once
-			}
+			declared.Extra = sh.debts[ceiling]
 			delete(sh.debts, ceiling)
 			if ceiling.model != "" && s.g.ceiling != nil {
 				// The call waits at a copy in its scope, where it holds up no other model.
@@ -112,7 +135,6 @@ func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booki
 			b.Buckets = append(b.Buckets, declared)
 		}
 	}
-	sh.repay = false
 	return b
 }
 
@@ -156,12 +178,9 @@ func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket 
 	}
 }
 
-// hearLocked takes in what the Store answered to b.
-func (s *scope) hearLocked(now time.Time, b store.Booking, grant store.Grant) {
+// hearLocked takes in what the Store answered.
+func (s *scope) hearLocked(now time.Time, grant store.Grant) {
 	sh := s.shared
-	if sh.heard && grant.Refusals > sh.refusals && !b.Refused {
-		s.hidden.Overheard(now, s.flight.len)
-	}
-	sh.heard, sh.refusals = true, grant.Refusals
+	sh.alone, sh.pace = grant.Processes <= 1, paceView{grant.Pace, grant.PaceAge, grant.Calls}
 	s.pauseLocked(now, min(grant.Pause, longestPause), false)
 }

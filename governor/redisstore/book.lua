@@ -1,8 +1,8 @@
 -- Applies one store.Booking, given as JSON. It follows store.Memory step by step,
--- and tests hold the two to the same answers. Times are in microseconds.
+-- and tests hold the two to the same answers. Times are in microseconds, and
+-- store.go puts the names in capitals before this text.
 local accountKey, processesKey, scopeKey = KEYS[1], KEYS[2], KEYS[3]
 local b = cjson.decode(ARGV[1])
-local PRESENCE, LIFETIME, RECOVERY, FOREVER = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local max, min = math.max, math.min
 
 local time = redis.call('TIME')
@@ -12,15 +12,20 @@ local function micros(nanos) return math.ceil(nanos / 1000) end
 local function whole(x) return string.format('%.0f', x) end
 local function exact(x) return string.format('%.17g', x) end
 
+local LEDGER = {'size', 'rate', 'level', 'at', 'floor', 'usual', 'serial', 'seen', 'corrected'}
+local PACE = {'version', 'rest', 'rate', 'doubling', 'at'}
+
+local function numbers(text, names)
+  local record, i = {}, 1
+  for word in string.gmatch(text, '%S+') do record[names[i]], i = word + 0, i + 1 end
+  return record
+end
+
 -- A ledger is a shared bucket. Turns are charged at their own instants, so its
 -- clock, at, may be ahead of the present.
 local function decode(key, field, text)
-  local l = {key = key, field = field}
-  l.size, l.rate, l.level, l.at, l.floor, l.usual, l.serial, l.seen, l.corrected =
-    string.match(text, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
-  for _, name in ipairs({'size', 'rate', 'level', 'at', 'floor', 'usual', 'serial', 'seen', 'corrected'}) do
-    l[name] = l[name] + 0
-  end
+  local l = numbers(text, LEDGER)
+  l.key, l.field = key, field
   return l
 end
 
@@ -50,8 +55,9 @@ local function update(given)
 
   local miss, seen = 0, given.Seen
   if seen and seen.Serial > l.seen and seen.Serial <= l.serial then
-    l.seen, miss = seen.Serial, given.Remaining - seen.Level - (l.corrected - seen.Corrected)
-    miss = min(miss, miss / 4)
+    miss = given.Remaining - seen.Level - (l.corrected - seen.Corrected)
+    miss = min(miss, miss * min(1, (seen.Serial - l.seen) / BELIEF))
+    l.seen = seen.Serial
   elseif given.Lower then
     miss = min(0, given.Level - l.level)
   end
@@ -60,9 +66,22 @@ local function update(given)
   return l
 end
 
+-- Returns the ledger of the scope's pace, at the rate of its last turn, or nil.
+local function paced(pace)
+  if pace.rate == 0 then return nil end
+  local text = redis.call('HGET', scopeKey, 'b:pace')
+  local growth = (max(now, text and numbers(text, LEDGER).at or 0) - pace.at - pace.rest) / pace.doubling
+  if growth >= 4 then return nil end
+  local rate = pace.rate * 2 ^ (max(0, growth) ^ 2)
+  local l = update({Name = 'pace', Size = rate / 10, Rate = rate, Level = 0, Extra = 0, Need = 0, Cost = 0})
+  l.cost, l.unnamed = 1, true
+  save(l)
+  return l
+end
+
 -- Returns the ledgers that the booking names, and those that its call draws on in
 -- the scope and in the account.
-local function charges()
+local function charges(pace)
   local named, own, wide, isNamed = {}, {}, {}, {}
   for i, given in ipairs(b.Buckets or {}) do
     named[i] = update(given)
@@ -70,6 +89,7 @@ local function charges()
     if given.Cost > 0 then table.insert(given.AccountWide and wide or own, named[i]) end
   end
   if b.Ask == 'account turn' then return named, {}, wide end
+  own[#own + 1] = paced(pace)
   local fields = b.Cold > 0 and redis.call('HGETALL', scopeKey) or {}
   for i = 1, #fields, 2 do
     if string.sub(fields[i], 1, 2) == 'b:' and not isNamed[scopeKey .. fields[i]] then
@@ -93,7 +113,7 @@ end
 local function take(ledgers, wait)
   for _, l in ipairs(ledgers) do
     charge(l, now + wait, l.cost)
-    l.serial = l.serial + 1
+    l.serial = max(l.serial + 1, now + wait)
     if l.unnamed then save(l) end
   end
 end
@@ -132,11 +152,20 @@ end
 
 local presentUntil = redis.call('ZSCORE', processesKey, b.Process)
 local resume, fleet = noteOutage(presentUntil)
-local stored = redis.call('HMGET', scopeKey, 'warm', 'cold', 'paused', 'refusals')
+local stored = redis.call('HMGET', scopeKey, 'warm', 'cold', 'paused', 'calls', 'pace')
 local warm, coldUntil = stored[1] == '1' or b.Cold == 0, tonumber(stored[2] or 0)
 local pausedUntil = max(tonumber(stored[3] or 0), now + micros(b.Pause))
-local refusals = tonumber(stored[4] or 0) + (b.Refused and 1 or 0)
-local named, own, wide = charges()
+local calls = tonumber(stored[4] or 0) - b.Unused
+local pace = numbers(stored[5] or '0 0 0 0 ' .. whole(now), PACE)
+if b.Pace and b.Pace.Version == pace.version + 1 then
+  pace = {version = b.Pace.Version, rest = micros(b.Pace.Rest), rate = b.Pace.Rate, doubling = micros(b.Pace.Doubling), at = now}
+  calls = 0
+  redis.call('HDEL', scopeKey, 'b:pace')
+end
+if pace.at == now then
+  redis.call('HSET', scopeKey, 'pace', string.format('%.0f %.0f %.17g %.0f %.0f', pace.version, pace.rest, pace.rate, pace.doubling, now))
+end
+local named, own, wide = charges(pace)
 
 local outcome, wait = '', 0
 if resume > now then
@@ -153,10 +182,10 @@ end
 
 local booked = outcome == 'booked' or outcome == 'booked in scope'
 local turn = booked and now + wait or now
-if booked then coldUntil = now + micros(b.Cold) end
+if booked and b.Ask == 'turn' then coldUntil, calls = now + micros(b.Cold), calls + 1 end
 for _, l in ipairs(named) do save(l) end
 redis.call('HSET', scopeKey, 'warm', warm and 1 or 0, 'cold', whole(coldUntil),
-  'paused', whole(pausedUntil > now and pausedUntil or 0), 'refusals', refusals)
+  'paused', whole(pausedUntil > now and pausedUntil or 0), 'calls', whole(calls))
 
 redis.call('ZADD', processesKey, whole(max(tonumber(presentUntil or 0), turn + PRESENCE)), b.Process)
 redis.call('ZREMRANGEBYSCORE', processesKey, 0, whole(now))
@@ -164,7 +193,8 @@ local processes = max(redis.call('ZCARD', processesKey), now < resume + PRESENCE
 for _, key in ipairs(KEYS) do keep(key, max(turn, pausedUntil) + LIFETIME) end
 
 -- Numbers go as text, since Redis would cut them to integers.
-local reply = {outcome, whole(wait), whole(pausedUntil - now), whole(refusals), whole(processes), whole(resume)}
+local reply = {outcome, whole(wait), whole(pausedUntil - now), whole(processes), whole(resume), whole(calls), whole(now - pace.at),
+  whole(pace.version), whole(pace.rest), exact(pace.rate), whole(pace.doubling)}
 for _, l in ipairs(booked and named or {}) do
   table.insert(reply, whole(l.serial))
   table.insert(reply, exact(l.level))

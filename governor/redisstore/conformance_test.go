@@ -114,11 +114,21 @@ func TestScriptAgreesWithMemory(t *testing.T) {
 	})
 
 	subject := stoppedClock(t, start)
-	near := cmp.Options{cmpopts.EquateApprox(0, 0.1), cmp.Comparer(func(a, b time.Duration) bool { return (a - b).Abs() < 2*time.Millisecond })}
+	near := cmp.Options{
+		cmpopts.EquateApprox(2e-12, 0.1), // serials are microseconds since 1970
+		cmp.Comparer(func(a, b time.Duration) bool { return (a - b).Abs() < 2*time.Millisecond }),
+	}
+	var seen store.Prediction
 	for i, s := range steps {
 		subject.Advance(s.after)
+		if len(s.booking.Buckets) > 0 {
+			s.booking.Buckets[0].Seen = seen
+		}
 		got, err := subject.Book(t.Context(), s.booking)
 		must(t, err)
+		if len(got.Predictions) > 0 {
+			seen = got.Predictions[0]
+		}
 		if diff := cmp.Diff(s.grant, got, near); diff != "" {
 			t.Fatalf("step %d, %+v (-memory +script):\n%s", i, s.booking, diff)
 		}
@@ -136,7 +146,8 @@ func randomBooking(r *rand.Rand, seen store.Prediction) store.Booking {
 		Account: "a", Scope: strconv.Itoa(r.IntN(2)), Process: strconv.Itoa(r.IntN(3)),
 		Ask:      []store.Ask{"", store.Turn, store.Turn, store.Turn, store.AccountTurn}[r.IntN(5)],
 		Patience: time.Duration(rarely(4)) * time.Second, Pause: time.Duration(rarely(30)) * time.Second,
-		Away: time.Duration(rarely(100)) * time.Second, Refused: rarely(10) == 1,
+		Away: time.Duration(rarely(100)) * time.Second, Unused: rarely(10),
+		Pace: store.Pace{Version: r.IntN(40), Rest: time.Second, Rate: 1 + r.Float64(), Doubling: 5 * time.Second},
 	}
 	if rarely(8) == 1 {
 		b.Cold = time.Second

@@ -29,7 +29,11 @@ const keyPrefix = "pacer:v1:"
 
 var (
 	//go:embed book.lua
-	script     string
+	bookLua string
+
+	script = fmt.Sprintf("local PRESENCE, LIFETIME, RECOVERY, BELIEF, FOREVER = %d, %d, %d, %d, %d\n%s",
+		store.Presence.Microseconds(), store.Lifetime.Microseconds(), store.Recovery.Microseconds(),
+		store.Belief.Microseconds(), bucket.Forever.Microseconds(), bookLua)
 	scriptHash = redis.NewScript(script).Hash()
 )
 
@@ -66,10 +70,7 @@ func (onceCmd) NoRetry() bool { return true }
 func (s *Store) run(ctx context.Context, verb, code string, b store.Booking, booking []byte) ([]string, error) {
 	// The braces put all keys of an account in one slot of a cluster.
 	account := keyPrefix + "{" + b.Account + "}"
-	cmd := onceCmd{redis.NewStringSliceCmd(ctx, verb, code,
-		3, account+":account", account+":processes", account+":scope:"+b.Scope,
-		booking, store.Presence.Microseconds(), store.Lifetime.Microseconds(), store.Recovery.Microseconds(), bucket.Forever.Microseconds(),
-	)}
+	cmd := onceCmd{redis.NewStringSliceCmd(ctx, verb, code, 3, account+":account", account+":processes", account+":scope:"+b.Scope, booking)}
 	cmd.SetFirstKeyPos(3)
 	err := s.client.Process(ctx, cmd)
 	return cmd.Val(), err
@@ -77,9 +78,9 @@ func (s *Store) run(ctx context.Context, verb, code string, b store.Booking, boo
 
 var errReply = errors.New("redisstore: the script's reply is not a grant")
 
-// readGrant reads an outcome, five numbers, and three more for each prediction.
+// readGrant reads an outcome, ten numbers, and three more for each prediction.
 func readGrant(reply []string) (store.Grant, error) {
-	if len(reply) < 6 || len(reply)%3 != 0 {
+	if len(reply) < 11 || (len(reply)-11)%3 != 0 {
 		return store.Grant{}, errReply
 	}
 	n := make([]float64, len(reply)-1)
@@ -89,11 +90,13 @@ func readGrant(reply []string) (store.Grant, error) {
 			return store.Grant{}, errReply
 		}
 	}
+	micros := func(n float64) time.Duration { return time.Duration(n) * time.Microsecond }
 	g := store.Grant{
-		Outcome: store.Outcome(reply[0]), Wait: time.Duration(n[0]) * time.Microsecond, Pause: time.Duration(n[1]) * time.Microsecond,
-		Refusals: int(n[2]), Processes: int(n[3]), Epoch: int64(n[4]),
+		Outcome: store.Outcome(reply[0]), Wait: micros(n[0]), Pause: micros(n[1]),
+		Processes: int(n[2]), Epoch: int64(n[3]), Calls: int(n[4]), PaceAge: micros(n[5]),
+		Pace: store.Pace{Version: int(n[6]), Rest: micros(n[7]), Rate: n[8], Doubling: micros(n[9])},
 	}
-	for p := n[5:]; len(p) > 0; p = p[3:] {
+	for p := n[10:]; len(p) > 0; p = p[3:] {
 		g.Predictions = append(g.Predictions, store.Prediction{Serial: p[0], Level: p[1], Corrected: p[2]})
 	}
 	return g, nil

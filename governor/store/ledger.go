@@ -42,6 +42,9 @@ func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, 
 	if b.Ask == AccountTurn {
 		return named, nil, wide
 	}
+	if paced := scope.paced(now); paced != nil {
+		own = append(own, charge{paced, 0, 1})
+	}
 	if b.Cold > 0 {
 		for _, l := range scope.ledgers {
 			if l.usual > 0 && !slices.Contains(named, l) {
@@ -52,10 +55,24 @@ func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, 
 	return named, own, wide
 }
 
+const paceLedger = "pace"
+
+// paced returns the ledger of the scope's Pace, at the rate of its last turn, or nil.
+func (s *space) paced(now time.Time) *ledger {
+	at := now
+	if l := s.ledgers[paceLedger]; l != nil {
+		at = later(now, l.bookedUntil)
+	}
+	rate := s.pace.At(at.Sub(s.pacedAt))
+	if rate == 0 {
+		return nil
+	}
+	return s.update(now, Bucket{Name: paceLedger, Size: rate / 10, Rate: rate})
+}
+
 func (s *space) update(now time.Time, b Bucket) *ledger {
 	l := s.ledgers[b.Name]
 	if l == nil {
-		// Serials start from the clock, so that none from a lost ledger is believed.
 		serial := float64(now.UnixMicro())
 		l = &ledger{tokens: bucket.New(now, b.Size, b.Rate), serial: serial, seen: serial}
 		l.tokens.Charge(now, b.Size-b.Level)
@@ -73,8 +90,10 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 
 	var miss float64
 	if b.Seen.Serial > l.seen && b.Seen.Serial <= l.serial {
-		l.seen, miss = b.Seen.Serial, b.Remaining-b.Seen.Level-(l.corrected-b.Seen.Corrected)
-		miss = min(miss, miss/4) // good news may only be calls that arrived out of order
+		miss = b.Remaining - b.Seen.Level - (l.corrected - b.Seen.Corrected)
+		believed := min(1, (b.Seen.Serial-l.seen)/float64(Belief.Microseconds()))
+		miss = min(miss, miss*believed)
+		l.seen = b.Seen.Serial
 	} else if b.Lower {
 		miss = min(0, b.Level-l.tokens.Level(now))
 	}
@@ -96,7 +115,7 @@ func book(now time.Time, patience time.Duration, own, wide []charge) (Outcome, t
 	for _, c := range all {
 		c.bookedUntil = now.Add(wait)
 		c.tokens.Charge(c.bookedUntil, c.cost)
-		c.serial++
+		c.serial = max(c.serial+1, float64(c.bookedUntil.UnixMicro()))
 	}
 	return outcome, wait
 }

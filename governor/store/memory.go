@@ -26,7 +26,9 @@ type space struct {
 	warm        bool
 	coldUntil   time.Time
 	pausedUntil time.Time
-	refusals    int
+	calls       int
+	pace        Pace
+	pacedAt     time.Time
 
 	// Of an account:
 	present   map[string]time.Time // until when, by process
@@ -45,12 +47,14 @@ func (m *Memory) Book(_ context.Context, b Booking) (Grant, error) {
 
 	scope.warm = scope.warm || b.Cold == 0
 	scope.pausedUntil = later(scope.pausedUntil, now.Add(b.Pause))
-	if b.Refused {
-		scope.refusals++
+	scope.calls -= b.Unused
+	if b.Pace.Version == scope.pace.Version+1 {
+		scope.pace, scope.pacedAt, scope.calls = b.Pace, now, 0
+		delete(scope.ledgers, paceLedger)
 	}
 	named, own, wide := charges(now, b, account, scope)
 
-	g := Grant{Pause: scope.pausedUntil.Sub(now), Refusals: scope.refusals}
+	g := Grant{Pause: scope.pausedUntil.Sub(now), Pace: scope.pace, PaceAge: now.Sub(scope.pacedAt)}
 	switch {
 	case account.resumeAt.After(now):
 		g.Outcome = Recovering
@@ -66,12 +70,14 @@ func (m *Memory) Book(_ context.Context, b Booking) (Grant, error) {
 	turn := now
 	if g.Outcome == Booked || g.Outcome == BookedInScope {
 		turn = now.Add(g.Wait)
-		scope.coldUntil = now.Add(b.Cold)
+		if b.Ask == Turn {
+			scope.coldUntil, scope.calls = now.Add(b.Cold), scope.calls+1
+		}
 		for _, l := range named {
 			g.Predictions = append(g.Predictions, Prediction{l.serial, l.tokens.Level(now), l.corrected})
 		}
 	}
-	g.Processes = account.count(now, b.Process, turn.Add(Presence))
+	g.Calls, g.Processes = scope.calls, account.count(now, b.Process, turn.Add(Presence))
 	if !account.resumeAt.IsZero() {
 		g.Epoch = account.resumeAt.UnixMicro()
 	}
@@ -90,7 +96,7 @@ func (m *Memory) space(now time.Time, key spaceKey) *space {
 	}
 	s := m.spaces[key]
 	if s == nil || !s.expires.After(now) {
-		s = &space{ledgers: make(map[string]*ledger), present: make(map[string]time.Time)}
+		s = &space{ledgers: make(map[string]*ledger), present: make(map[string]time.Time), pacedAt: now}
 		m.spaces[key] = s
 	}
 	return s

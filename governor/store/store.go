@@ -8,6 +8,7 @@ package store
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
@@ -28,6 +29,9 @@ const (
 	// Every process tries the Store again within that time, so all of them leave
 	// their own shares together.
 	Recovery = 3 * time.Second
+	// Belief is how long it takes to believe headers that show more than predicted.
+	// The server may only have yet to count the calls in flight.
+	Belief = 10 * time.Second
 )
 
 // Booking passes on a process's news about one scope, and may ask for one call's
@@ -47,13 +51,32 @@ type Booking struct {
 
 	Buckets []Bucket      `json:",omitempty"`
 	Pause   time.Duration // stops the scope for at least this long
-	Refused bool          // adds one to the scope's count of unexplained refusals
+	Unused  int           // turns that were refused by the server, or not taken
+	Pace    Pace          `json:",omitzero"` // replaces the scope's, if its version is the next
 
 	// Fleet is the count of processes that the caller last heard, if it should
 	// still be among them. A Store that does not know the caller has lost its data.
 	Fleet int
 	// Away is the time since the caller failed to reach the Store, if its last try failed.
 	Away time.Duration
+}
+
+// Pace spaces all of a scope's turns, against a limit that no header shows. A new
+// Pace voids the turns booked before it.
+type Pace struct {
+	Version  int
+	Rest     time.Duration // before it starts to grow
+	Rate     float64       // turns a second until then
+	Doubling time.Duration // in which that doubles: slowly at first, then ever faster
+}
+
+// At returns the turns a second at an age, or zero once the Pace holds no more.
+func (p Pace) At(age time.Duration) float64 {
+	if age -= p.Rest; age >= 4*p.Doubling || p.Rate == 0 {
+		return 0
+	}
+	growth := max(0, age.Seconds()) / p.Doubling.Seconds()
+	return p.Rate * math.Exp2(growth*growth)
 }
 
 // Ask is what a Booking wants booked.
@@ -90,7 +113,7 @@ type Bucket struct {
 
 // Prediction is a bucket's state just after one call was charged.
 type Prediction struct {
-	Serial    float64 // grows with each call; zero for no prediction
+	Serial    float64 // the turn, in microseconds and unique; zero for no prediction
 	Level     float64
 	Corrected float64 // total of all corrections until then
 }
@@ -121,8 +144,11 @@ type Grant struct {
 	Wait        time.Duration
 	Predictions []Prediction // for each of Booking.Buckets, if a turn was booked
 
-	Pause     time.Duration // left of the scope's pause
-	Refusals  int
+	Pause   time.Duration // left of the scope's pause
+	Pace    Pace
+	PaceAge time.Duration // or the scope's age, until it has a Pace
+	Calls   int           // turns booked in that time, less the unused
+
 	Processes int   // that have lately booked in the account
 	Epoch     int64 // changes with each Recovery, which voids the turns booked before it
 }

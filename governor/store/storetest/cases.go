@@ -18,9 +18,11 @@ var cases = map[string]func(*fixture){
 	"a turn that is too late charges nothing":     tooLate,
 	"extras and resizing move the level":          extras,
 	"a header corrects its prediction once":       corrections,
+	"good news takes time to be believed":         goodNews,
 	"scopes share only account-wide buckets":      scopes,
 	"a slow scope holds up no other":              slowScope,
 	"a pause stops its scope":                     pauses,
+	"a pace grows, until the next replaces it":    paces,
 	"cold calls go one at a time":                 coldCalls,
 	"a killed process's turns lapse":              killedProcess,
 	"processes and buckets are forgotten in time": forgetting,
@@ -95,8 +97,18 @@ func corrections(f *fixture) {
 	f.wantLevel(seen(second, 60), 50)
 	f.wantLevel(seen(second, 60), 50)
 	f.wantLevel(seen(first, 0), 50)
-	f.wantLevel(seen(third, 58), 52) // a quarter of the good news, the earlier correction aside
-	f.wantLevel(seen(store.Prediction{Serial: third.Serial + 1}, 0), 52)
+	f.wantLevel(seen(store.Prediction{Serial: third.Serial + 1e9}, 0), 50)
+	f.wantLevel(seen(third, 48), 48) // the earlier correction is not made twice
+}
+
+func goodNews(f *fixture) {
+	b := deep(10)
+	b.Seen, b.Remaining = f.wantLevel(b, 90), 90.1
+	f.wantLevel(b, 80)
+	f.Advance(store.Belief)
+	b.Seen = f.wantLevel(b, 70+store.Belief.Minutes())
+	b.Remaining = 95
+	f.wantLevel(b, 85)
 }
 
 func scopes(f *fixture) {
@@ -122,14 +134,29 @@ func slowScope(f *fixture) {
 }
 
 func pauses(f *fixture) {
-	f.book(store.Booking{Pause: 2 * time.Second, Refused: true})
-	f.book(store.Booking{Pause: time.Millisecond, Refused: true})
-	if g := f.want(turn(deep(50)), store.Paused, 0); !f.near(g.Pause, 2*time.Second) || g.Refusals != 2 {
-		f.Fatalf("got %+v, want a pause of 2s and 2 refusals", g)
+	f.book(store.Booking{Pause: 2 * time.Second})
+	f.book(store.Booking{Pause: time.Millisecond})
+	if g := f.want(turn(deep(50)), store.Paused, 0); !f.near(g.Pause, 2*time.Second) {
+		f.Fatalf("got %+v, want a pause of 2s", g)
 	}
 	f.want(store.Booking{Scope: "other", Ask: store.Turn}, store.Booked, 0)
 	f.Advance(2 * time.Second)
 	f.wantLevel(deep(50), 50)
+}
+
+func paces(f *fixture) {
+	pace := store.Pace{Version: 1, Rest: minute, Rate: 1.0 / 120, Doubling: minute}
+	f.want(store.Booking{Ask: store.Turn, Pace: pace}, store.Booked, 0)
+	f.want(store.Booking{Ask: store.Turn, Pace: store.Pace{Version: 1, Rate: 100, Doubling: minute}}, store.Booked, 2*minute)
+	if g := f.want(store.Booking{Ask: store.Turn, Unused: 1}, store.Booked, 3*minute); g.Pace != pace || g.Calls != 2 {
+		f.Fatalf("got %+v, want the first pace and 2 calls", g)
+	}
+	pace.Version++
+	f.want(store.Booking{Ask: store.Turn, Pace: pace}, store.Booked, 0)
+	f.Advance(2 * time.Second)
+	if g := f.book(store.Booking{}); g.Calls != 1 || !f.near(g.PaceAge, 2*time.Second) {
+		f.Fatalf("got %+v, want 1 call in 2s", g)
+	}
 }
 
 func coldCalls(f *fixture) {
