@@ -114,6 +114,7 @@ func (l *Limit) waitForBucket(now time.Time, c Cost, unconfirmed float64) float6
 
 func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float64 {
 	at := l.clock(now)
+	l.crowd.owed = 0 // easing off is for buckets
 	if l.chargedLate {
 		// The server admits against finished calls only. The bucket keeps our own
 		// pace to the limit, and the margin covers calls that finish on the way.

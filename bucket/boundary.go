@@ -15,6 +15,7 @@ type boundary struct {
 	likely  float64 // if resets are stamped at admission, as they usually are
 	sure    float64 // even if they are stamped with the response
 	step    float64 // resolution of the reset
+	jumps   int     // windows in a row that ended a whole window after the last
 	crossed bool    // a second window has been seen
 
 	length   float64 // of a window: the longest recent reset
@@ -42,7 +43,10 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 		return false
 	}
 
-	b.crossed, b.known = b.known, true
+	if b.jumps++; !b.known || sure-b.sure < 0.8*max(reset, r.Window.Seconds()) {
+		b.jumps = 0
+	}
+	b.crossed, b.known, b.lateness = b.known, true, b.lateness*0.97
 	b.early, b.likely, b.sure, b.step, b.openedByUs = early, likely, sure, step, 0
 	length := math.Ceil(likely - sent - 0.01)
 	if !r.ResetAt.IsZero() && now-sent < reorderSpan {
@@ -74,6 +78,9 @@ func (b *boundary) onOurClock(now float64, r headers.Limit) float64 {
 	return r.ResetAt.Sub(b.origin).Seconds()
 }
 
+// standsStill reports whether the reset keeps to one instant for a whole window.
+func (b *boundary) standsStill() bool { return b.jumps >= 2 }
+
 // end returns the earliest time at which a call is safe to send in the next window.
 func (b *boundary) end() float64 {
 	likely := b.likely
@@ -88,8 +95,8 @@ func (b *boundary) end() float64 {
 
 // cameTooSoon notes a refusal of a call that counted on quota having returned.
 func (b *boundary) cameTooSoon(window float64) {
-	b.lateness = min(max(4*b.lateness, 0.05), max(1, window/20))
+	b.lateness = min(max(3*b.lateness, 0.05), max(1, window/20))
 }
 
 // jitter allows for one call reaching the server faster than another did.
-func jitter(window float64) float64 { return min(0.01+window/500, 0.25) }
+func jitter(window float64) float64 { return min(0.01+window/200, 0.05+window/750, 0.25) }

@@ -3,13 +3,15 @@ package bucket
 import (
 	"math"
 	"time"
+
+	"github.com/pacer/pacer/headers"
 )
 
 // Refusal is what is known about why the server refused a call.
 type Refusal struct {
 	Explained bool          // a reported limit had run out, so nothing is hidden
 	Hint      time.Duration // the wait that the server asked for, or 0
-	Tokens    bool          // the server says that tokens ran out
+	Unit      headers.Unit  // what the server says ran out, if it does
 	Quota     float64       // the limit per minute that the server names, or 0
 }
 
@@ -24,17 +26,21 @@ type belief struct {
 	at       float64
 	accepted amounts // in all, by its end
 	inFlight int
+	lastHint float64 // seconds that the server has asked for since drySince
 	dry      int     // episodes in a row with nothing accepted in between
 	drySince float64 // when the one before those began
 
 	measured amounts // accepted per second, or per window, before it
-	mismatch amounts // how much that has varied between episodes
 	forgiven amounts // accepted before the server was seen to start a new window
 
 	pooled, pooledFor float64 // accepted, and seconds, over episodes that agree
 	opening           float64 // the rate, had the first burst drained a minute's bucket
-	notCappedUntil    float64
+	proven            float64 // a rate that the server has sustained
+	deep              bool    // it refills whatever our pace
 	slide             slide
+
+	raised                    bool // the quota or cap came out higher than before, which needs a second look
+	wrongCaps, notCappedUntil float64
 }
 
 // Refused takes in the refusal of m's call. It returns how long every call should
@@ -91,25 +97,25 @@ func (h *Hidden) conclude(now float64) {
 	} else {
 		h.dry, h.drySince = 0, m.at
 	}
+	defer func() { h.lastHint = r.Hint.Seconds() + h.lastHint*btof(h.dry > 0) }()
 	if h.at = m.at; r.Explained {
 		return
 	}
-	if r.Tokens && accepted[inTokens] > 0 {
-		h.count(inTokens)
+	if r.Unit != "" {
+		h.count(int(btof(r.Unit != headers.Requests)))
 	}
 	h.boundAt = now
 	resume := now + max(r.Hint, h.backoff(r)).Seconds()
 
 	switch {
-	case h.capped(now):
-		limit := float64(m.inFlight)
-		h.found = finding{kind: Concurrency, start: limit, top: limit, hold: longestHold, step: 1 / limit, doubling: 5}
+	case h.findCap(now):
 	case h.dry > 0 && now-h.drySince > minute+15:
 		h.begin() // longer than any window: an outage, which says nothing of the limit
 	case h.dry > 0 && m.at-h.drySince < 0.9: // back too soon to learn anything
 	case h.findWindow(resume):
 		h.ramp = max(6*h.found.start/h.perCall()/minute, 2*h.found.start/h.perCall()/h.found.window)
 	case r.Quota > 0:
+		h.deep = true
 		h.pooled, h.pooledFor = r.Quota, minute
 		h.settle(r.Quota/minute, 0)
 	case h.dry > 0 && was.found.kind == Continuous && was.found.hold > 0:
@@ -125,47 +131,56 @@ func (h *Hidden) conclude(now float64) {
 	}
 	h.found.since = resume
 	if h.found.kind == Continuous {
-		h.lastCost = amounts{} // the pause is the first gap
+		// The pause is the first gap. Calls of unequal cost need some credit besides.
+		h.lastSent = min(now, resume-h.perCall()/h.found.start)
+		if h.unit == inTokens {
+			h.lastSent = now + 2*h.perCall()/h.found.start
+		}
 	}
 }
 
-// capped reports whether refusals come at one number of calls in flight.
-func (h *Hidden) capped(now float64) bool {
-	inFlight, was := h.inFlight, h.before
-	slack := float64(was.inFlight) / 20
-	gap := float64(inFlight - was.inFlight)
-	if was.found.kind != Concurrency {
-		// A known rate also refuses at a steady number in flight, by Little's law.
-		searching := was.found.kind == Continuous && was.found.hold < minute
-		return searching && h.dry == 0 && inFlight > 0 && math.Abs(gap) <= slack && now >= was.notCappedUntil
+// findCap explains refusals that come at one number of calls in flight. A rate
+// limit often looks so twice, so a cap is soon tested again before it is believed.
+func (h *Hidden) findCap(now float64) bool {
+	was := h.before
+	limit, hold := float64(h.inFlight), 15.0
+	same := math.Abs(limit-float64(was.inFlight)) <= float64(was.inFlight)/20
+	switch {
+	case limit == 0 || h.dry > 1 || now < was.notCappedUntil:
+		return false
+	case was.found.kind != Concurrency:
+		if searching := was.found.kind == Continuous && was.found.hold < minute; !searching || !same || h.dry > 0 {
+			return false
+		}
+	case same:
+		hold = longestHold
+	case limit < was.found.start || was.found.hold < longestHold && h.raised:
+		h.notCappedUntil, h.wrongCaps = now+30*h.wrongCaps, 4*h.wrongCaps+1
+		return false
 	}
-	if inFlight > 0 && gap >= -1-2*slack && h.dry < 2 {
-		return true
-	}
-	h.notCappedUntil = now + 10*minute
-	return false
+	h.raised = was.found.kind == Concurrency && !same
+	h.found = finding{kind: Concurrency, start: limit, top: limit, hold: hold, step: 1 / limit, doubling: 5}
+	return true
 }
 
-// chooseUnit counts in whichever unit the measurements have been steadier.
-func (h *Hidden) chooseUnit(measured amounts) {
-	var change amounts
-	for unit := range measured {
-		change[unit] = math.Abs(math.Log(measured[unit] / h.measured[unit]))
-	}
-	if h.measured = measured; !(change[inCalls] < 0.6 && change[inTokens] < 0.6) {
-		return // not the same limit, or no tokens to count
-	}
-	for unit := range change {
-		h.mismatch[unit] = h.mismatch[unit]*0.7 + change[unit]
-	}
-	if other := 1 - h.unit; h.mismatch[h.unit] > 1.5*h.mismatch[other]+0.02 {
-		h.count(other)
+// chooseUnit compares a measurement with the one before. A limit on calls repeats
+// its count to within the share exact; one on tokens, to within the share rough.
+func (h *Hidden) chooseUnit(measured amounts, exact, rough float64) {
+	calls := math.Abs(math.Log(measured[inCalls] / h.measured[inCalls]))
+	tokens := math.Abs(math.Log(measured[inTokens] / h.measured[inTokens]))
+	h.measured = measured
+	switch {
+	case h.refusal.Unit != "":
+	case calls <= exact && tokens > 2*exact+0.01:
+		h.count(inCalls)
+	case calls > 2*exact && tokens < max(calls/2, rough) && tokens < 0.1:
+		h.count(inTokens)
 	}
 }
 
 func (h *Hidden) count(unit int) {
-	if unit != h.unit {
-		h.unit, h.pooled, h.pooledFor = unit, 0, 0
-		h.opening *= h.history[unit].total / max(h.history[1-unit].total, 1)
+	if unit != h.unit && h.history[unit].total > 0 {
+		h.opening *= h.history[unit].total / max(h.history[h.unit].total, 1)
+		h.unit, h.pooled, h.pooledFor, h.proven = unit, 0, 0, 0
 	}
 }

@@ -29,16 +29,13 @@ func (f *finding) at(now float64) float64 {
 // begin answers a first refusal. A limit in the headers is probably enforced over
 // a shorter time. Otherwise start from the last minute's mean, and climb fast.
 func (h *Hidden) begin() {
-	m := h.opener
-	h.forgiven, h.pooled, h.pooledFor = amounts{}, 0, 0
-	recent := h.usedIn(m.at, minute)
-	if h.dry == 0 {
-		h.measured = amounts{recent[inCalls] / minute, recent[inTokens] / minute}
-	}
-	oldest, _ := h.history[inCalls].reached(h.history[inCalls].total - recent[inCalls] + 1)
-	h.opening = recent[h.unit] / (minute + clamp(m.at-oldest, 0, minute/4))
-	if h.shown > 0 && m.pace > h.shown && h.unit == inCalls && h.dry == 0 && h.before.found.kind != Concurrency {
-		h.settle(h.shown, 0.015)
+	h.forgiven, h.pooled, h.pooledFor, h.proven, h.deep = amounts{}, 0, 0, 0, false
+	recent := h.usedIn(h.at, minute)
+	h.measured = amounts{recent[inCalls] / minute, recent[inTokens] / minute}
+	h.opening = recent[h.unit] / (minute + clamp(h.at-h.oldestIn(minute), 0, minute/4))
+	if h.shown > 0 && h.unit == inCalls && h.dry == 0 && (h.opener.pace == 0 || h.opener.pace > h.shown) {
+		h.proven = h.shown * 0.95
+		h.sweep(h.shown*0.97, h.shown)
 		h.found.hold = minute - 1 // still a search
 		return
 	}
@@ -48,6 +45,10 @@ func (h *Hidden) begin() {
 
 // measure narrows a rate from what the server accepted over the elapsed seconds,
 // and the pace that it has now refused.
+//
+// A deep bucket accepts its refill whatever our pace, so that is its rate. A
+// shallow one accepts our pace until that passes its rate. Until a faster pace has
+// been seen to gain nothing, the two are bounds, and the search goes on between them.
 func (h *Hidden) measure(elapsed float64) {
 	was := &h.before
 	var rate amounts
@@ -56,38 +57,55 @@ func (h *Hidden) measure(elapsed float64) {
 	}
 	calls := rate[inCalls] * elapsed
 	if calls >= 20 {
-		h.chooseUnit(rate)
+		h.chooseUnit(rate, 1/calls+0.005, 0)
 	}
 	one, low := h.perCall(), rate[h.unit]
 	pace := max(h.opener.pace*one, low)
-	blur := (1 + btof(h.unit == inTokens)) / calls
+	lumpy := 1 + 2*btof(h.unit == inTokens)
+	agrees := func(total, seconds float64) bool {
+		return total >= 8*one && math.Abs(total/seconds-low) <= low*(lumpy*(1.2/calls+one/total)+0.01)
+	}
+	early := h.at < was.found.since+was.found.hold
+	telling := early && pace > 1.05*low || h.deep && (early || pace < 1.7*low)
 
-	// A deep bucket accepts its refill whatever our pace, so its measurements
-	// agree. A shallow one accepts our pace until that passes the limit.
-	agrees := func(other, calls float64) bool { return math.Abs(other-low) <= low*(1.2*blur+1/calls+0.01) }
-	early := h.opener.at < was.found.since+was.found.hold
-	deep := !early || pace > 1.08*low
 	switch {
-	case deep && h.pooledFor == 0 && h.opening*minute > 4*low*elapsed && agrees(h.opening, 50):
+	case h.pooledFor == 0 && h.opening*minute > 4*low*elapsed && agrees(h.opening*minute, minute):
 		h.pooled, h.pooledFor = h.opening*minute/2, minute/2
-	case deep && h.pooledFor > 0 && agrees(h.pooled/h.pooledFor, h.pooled/one):
+	case telling && agrees(h.pooled, h.pooledFor) && h.slide.refusals < 3:
 		keep := min(1, 4*minute/h.pooledFor)
 		h.pooled, h.pooledFor = h.pooled*keep+low*elapsed, h.pooledFor*keep+elapsed
-	case early:
-		// The closer together refusals come, the further the pace is above the limit.
-		cut := clamp(0.8/calls, 0.012, 0.4)
-		start := min(pace*(1-cut), max((low+pace*(1-cut))/2, pace*(1-3*cut)-(pace-low)/2*btof(calls >= 20)))
-		h.pooled, h.pooledFor = low*elapsed, elapsed
-		h.slide.note(h.opener.pace, start/one, calls)
-		h.sweep(start, (start+pace)/2)
-		return
 	default:
-		h.pooled, h.pooledFor, h.slide = low*elapsed, elapsed, slide{}
-		h.sweep(0.97*(low+pace)/2, pace)
+		h.search(early, low, pace, calls)
+		h.pooled, h.pooledFor, h.deep = low*elapsed, elapsed, false
 		return
 	}
-	h.slide = slide{}
-	h.settle(h.pooled/h.pooledFor, (1+btof(h.unit == inTokens))*one/h.pooled)
+	h.deep, h.proven = true, h.pooled/h.pooledFor
+	h.settle(h.proven, lumpy*one/h.pooled)
+	if early {
+		h.slide.note(h.opener.pace, h.found.start/one, calls)
+	} else {
+		h.slide = slide{}
+	}
+}
+
+// search picks the next paces to try, between the rate low that the server has
+// accepted and the pace that it refused after so many calls.
+func (h *Hidden) search(early bool, low, pace, calls float64) {
+	if !early {
+		h.slide, h.proven = slide{}, low
+		h.sweep(max(0.97*(low+pace)/2, 0.99*low), pace)
+		return
+	}
+	// The closer together refusals come, the further the pace is above the limit.
+	start := pace * (1 - clamp(0.8/calls, 0.012, 0.4))
+	if calls >= 20 {
+		start = min(start, (start+low)/2)
+	}
+	if h.slide.refusals < 2 {
+		start = max(start, min(h.proven, 0.97*pace)) // two in a row may be bad luck
+	}
+	h.slide.note(h.opener.pace, start/h.perCall(), calls)
+	h.sweep(start, (start+pace)/2)
 }
 
 // settle paces around a rate that is uncertain by the share blur.
@@ -108,41 +126,57 @@ func (h *Hidden) sweep(start, top float64) {
 func (h *Hidden) findWindow(resume float64) bool {
 	was, hint := h.before.found, h.refusal.Hint.Seconds()
 	window, known := was.window, was.kind == SlidingWindow
-	lasting := h.dry > 0 || hint > 5
-	if !known && !lasting {
+	longHint := hint >= 2 && hint*h.usedIn(h.drySince, minute)[inCalls] > 3*minute // too long for one call to refill
+	switch {
+	case !known && h.dry == 0 && !longHint:
 		return false
-	}
-	// The shortest window that has not yet returned the quota used before the refusal.
-	if !known || window < minute && lasting && h.dry+int(btof(hint > 10)) > int(btof(hint > 0 && hint <= 1)) {
-		if window = minute; !known && hint <= 10 && h.oldestIn(10)+10 > h.at {
-			window = 10
-		}
+	case !known && hint <= 10 && h.oldestIn(10)+10 > h.at:
+		window = 10 // the shortest that has not yet returned what we used
+	case !known || hint > 11 || h.dry > 0 && h.at-h.drySince > 0.9+h.lastHint:
+		window = minute
 	}
 
-	used := h.usedIn(h.drySince, window)
-	switch {
-	case known && h.dry > 0:
-		used = h.measured // nothing has been learnt since
-	case used[inCalls] < 5:
-		return false
-	case known && window < minute && used[h.unit] < 0.9*was.start && !lasting:
-		return false // a bucket, refilling slowly
-	case known:
-		h.chooseUnit(used)
+	quota := was.start
+	if !known || h.dry == 0 {
+		used := h.usedIn(h.drySince, window)
+		if used[inCalls] < 5 || known && window < minute && used[h.unit] < 0.9*was.start && !longHint {
+			return false // a bucket, refilling slowly
+		}
+		quota = h.fitQuota(used, known)
 	}
-	h.measured = used
-	quota := used[h.unit]
-	if h.unit == inTokens {
-		// The limit lies within the refused call, and our counts are estimates.
-		quota = 0.985 * (quota + min(h.opener.cost[inTokens], quota/10)/2)
-	}
-	h.found = finding{kind: SlidingWindow, window: window, start: quota, top: quota, hold: longestHold - window}
+	h.found = finding{kind: SlidingWindow, window: window, start: quota, top: quota, hold: (longestHold - window) * btof(!h.raised)}
 
 	// Quota that returns before our oldest call is a window old returns all at once.
-	if hint > 0 && resume < h.oldestIn(window)+window-1.5 && (hint > 5 || known) {
+	if longHint && resume < h.oldestIn(window)+window-2 {
 		h.forgiven = h.accepted
 	}
 	return true
+}
+
+// fitQuota returns the quota that the count at a refusal points to.
+func (h *Hidden) fitQuota(used amounts, known bool) float64 {
+	unit, old, doubted := h.unit, h.before.found.start, h.raised
+	h.raised = false
+	if !known {
+		h.measured = used
+	} else {
+		if batch := h.accepted[unit] - h.batchStart[unit]; batch >= 0.95*old && batch < used[unit] {
+			// The rest was in a fixed window that has ended.
+			used = amounts{h.accepted[inCalls] - h.batchStart[inCalls], h.accepted[inTokens] - h.batchStart[inTokens]}
+		}
+		if used[unit] > 1.04*old && !doubted {
+			// The batch may have run across the start of a fixed window. If so, that
+			// window holds just the old quota. The next batch will tell.
+			h.raised, h.forgiven[unit] = true, h.accepted[unit]-old
+			return old
+		}
+		h.chooseUnit(used, 0.5/used[inCalls]+0.004, 0.06)
+	}
+	if h.unit == inCalls {
+		return used[inCalls]
+	}
+	// The limit lies within the refused call, and the latest counts are estimates.
+	return 0.992 * (used[inTokens] + min(h.opener.cost[inTokens], used[inTokens]/10)/2)
 }
 
 // oldestIn returns when the first call that counts in the window before the

@@ -27,11 +27,11 @@ type Hidden struct {
 	shown  float64 // calls a second that the headers allow, or 0
 	due    float64 // when the ramp's credit is zero
 
-	calls    uint64
-	history  [2]history // of accepted calls, by unit
-	lastSent float64
-	lastCost amounts
-	boundAt  float64 // when a call last had to wait
+	calls      uint64
+	history    [2]history // of accepted calls, by unit
+	lastSent   float64
+	batchStart amounts // accepted before the latest lull
+	boundAt    float64 // when a call last had to wait
 
 	belief
 	before  belief  // as it was when the latest episode began
@@ -114,7 +114,7 @@ func (h *Hidden) allowedAt(now, cost float64, inFlight int) float64 {
 		h.found = finding{}
 	case f.kind == Continuous:
 		// The pace rises meanwhile, so a long gap is looked at again.
-		return min(h.lastSent+h.lastCost[h.unit]/limit, now+f.doubling)
+		return min(h.lastSent+cost/limit, now+f.doubling)
 	case float64(inFlight) >= math.Floor(limit):
 		return max(f.since+f.hold, now) + f.doubling/2
 	}
@@ -130,7 +130,7 @@ func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
 		return now
 	case now >= f.since+f.hold && now-h.lastSent < max(1, 2/h.ramp):
 		// The test of the quota: a batch runs on until it is refused.
-		if over > 1.2*f.start {
+		if log.total-h.batchStart[h.unit] > 2.2*f.start && over > 1.2*f.start {
 			h.found = finding{}
 		}
 		return now
@@ -148,6 +148,9 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	at := h.clock(now)
 	h.calls++
 	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp}
+	if at-h.lastSent > 3 {
+		h.batchStart = amounts{h.history[inCalls].total, h.history[inTokens].total}
+	}
 	for unit, cost := range m.cost {
 		h.history[unit].add(at, cost, minute)
 	}
@@ -163,13 +166,13 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	switch h.found.kind {
 	case Continuous:
 		limit := h.found.at(at)
-		planned = clamp(h.lastSent+h.lastCost[h.unit]/limit, at-lateTimer, at)
+		planned = clamp(h.lastSent+m.cost[h.unit]/limit, at-lateTimer, at)
 		m.pace = limit / h.perCall()
 		h.ramp, mayGrow = 4*m.pace, false
 	case SlidingWindow:
-		mayGrow = h.usedIn(at, h.found.window)[h.unit] > 1.1*h.found.start
+		mayGrow = false
 	}
-	h.lastSent, h.lastCost = planned, m.cost
+	h.lastSent = planned
 	if h.ramp == 0 {
 		return m
 	}
@@ -184,6 +187,14 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	}
 	h.due = max(h.due, at-credit) + 1/h.ramp
 	return m
+}
+
+// Used replaces the estimate of a call's tokens with their real number.
+func (h *Hidden) Used(m Mark, tokens float64) {
+	const young = 2000 // calls; past that, only a limit in force is worth the time
+	if h.found.kind != "" || h.calls < young {
+		h.history[inTokens].remove(m.at, m.cost[inTokens]-tokens)
+	}
 }
 
 // Dry reports whether the server has lately refused everything.

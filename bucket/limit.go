@@ -95,7 +95,7 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 	l := &Limit{epoch: since, unit: first.Unit, reserve: reserve}
 	l.born = l.clock(now)
 	if first.Reset.Known {
-		l.window.best = 1
+		l.window.best = cautiousWithReset
 	}
 	if first.Cost.Known {
 		l.chargedLate = true

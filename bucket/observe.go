@@ -35,7 +35,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	}
 
 	first, oldSize := l.last.call == 0, l.size
-	l.readShape(at, at-t.at, t.cost.Amount, r)
+	l.readShape(at, at-t.at, t.cost.Amount-t.cost.Held, r)
 	l.bucket.Resize(now, l.size, l.size/l.length)
 	before := l.Level(now)
 	ours := l.spentBetween(l.last, seen)
@@ -45,6 +45,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 
 	earlier, later := l.neighbours(seen)
 	var theirs float64
+	counted, ok = l.remaining-r.Remaining.Value, !l.window.returned(l.size, seen.at)
 	if !l.chargedLate || l.kind == Continuous {
 		theirs = l.correctBucket(now, seen, r, ours, earlier)
 	}
@@ -55,6 +56,9 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 		theirs = miss
 	}
 
+	if l.kind == Continuous {
+		counted, ok = ours+theirs, true
+	}
 	noise := 2*r.Rounding + 1 + earlier + later + seen.held/3 + t.cost.Amount*btof(t.cost.Taken)
 	resized := l.sizeStated && l.size != oldSize
 	switch {
@@ -68,14 +72,14 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	l.trusted = !first && !resized && math.Abs(l.Level(now)-before) <= l.size/4 && (hadRoom || refused)
 	l.last, l.remaining, l.rounding, l.readAt = seen, r.Remaining.Value, r.Rounding, at
 	l.refunds = slices.DeleteFunc(l.refunds, func(r refund) bool { return r.call <= seen.call })
-	return ours + theirs, !first && !resized && !refused && !l.chargedLate
+	return counted, ok && !first && !resized && !refused && !l.chargedLate
 }
 
 // Exhausted records that this limit was the cause of a refusal of t's call, and
 // widens the margin. Call it once for a burst of refusals.
 func (l *Limit) Exhausted(t *Ticket) {
 	l.crowd.quietUntil = t.at + 3*minute
-	if l.kind == SlidingWindow {
+	if l.kind == SlidingWindow || !l.window.boundary.known {
 		l.window.boundary.cameTooSoon(l.length)
 	}
 	l.window.errors[l.window.best] += l.size / 20
@@ -115,6 +119,9 @@ func (l *Limit) stampNow(now time.Time, t *Ticket, r headers.Limit) Ticket {
 
 // readShape updates the size, kind and window from a reading.
 func (l *Limit) readShape(at, age, cost float64, r headers.Limit) {
+	if l.unit != headers.Requests {
+		cost /= 2 // an estimate, and a size too large would pass for quota to come
+	}
 	size := max(l.size, r.Remaining.Value+cost, 1)
 	l.sizeStated = r.Limit.Known && r.Limit.Value > 0 && r.Limit.Value >= r.Remaining.Value-r.Rounding
 	if l.sizeStated {
@@ -186,10 +193,15 @@ func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, la
 				a.early, a.end = seen.early, seen.end
 			}
 		}
+	} else if !w.boundary.known {
+		// A fixed window that names no reset most likely follows the clock.
+		length := w.length(shape{})
+		seen.early = t.at + length - math.Mod(float64(l.epoch.UnixMilli())/1e3+t.at, length)
+		seen.end = seen.early + 2*jitter(length) + w.boundary.lateness
 	}
 
 	predict := func() float64 { return w.used(shapes[w.best], l.size, w.latest, seen.at, seen.spent) }
-	tolerance := r.Rounding + earlier + later + 1
+	tolerance := r.Rounding + earlier + later + w.expiring(t.at) + 1
 	costError := 0.3 * btof(l.unit != headers.Requests && !l.chargedLate)
 	if l.last.call == 0 {
 		w.trial = seen
@@ -199,7 +211,7 @@ func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, la
 	l.pickKind(at)
 
 	predicted := predict()
-	low, high := seen.used-later, seen.used+earlier+r.Rounding
+	low, high := seen.used-later, seen.used+earlier+r.Rounding+w.expiring(t.at)
 	if !l.chargedLate {
 		high += t.held
 	}
@@ -243,7 +255,7 @@ func (l *Limit) notePeak(t Ticket, r headers.Limit) {
 		w.peak = anchor{at: max(t.at, w.peak.at), used: max(used, w.peak.used)}
 	}
 	if l.unread == 0 && !l.chargedLate && w.latest.spent == w.history.total && w.latest.at == w.peak.at {
-		w.latest.used = min(w.latest.used, w.peak.used+l.held)
+		w.latest.used = min(w.latest.used, w.peak.used+l.held+w.expiring(w.latest.at))
 	}
 }
 

@@ -31,6 +31,8 @@ var shapes = [...]shape{
 	{SlidingWindow, minute}, {Continuous, minute}, {SlidingWindow, 10}, {SlidingWindow, 1},
 }
 
+const cautiousWithReset = 1
+
 // anchor is what the server had counted at one point in our history.
 type anchor struct {
 	at, spent  float64 // when, and our running total then
@@ -77,7 +79,7 @@ func (w *window) used(s shape, size float64, from anchor, at, spent float64) flo
 		return w.counted(size, length, from, at) + since
 	}
 
-	span := length + 2*jitter(length) + w.boundary.lateness
+	span := w.span(length)
 	expired := min(spent, w.history.upTo(at-span))
 	if expired >= from.spent && at-span >= from.at {
 		return spent - expired
@@ -115,16 +117,44 @@ func (w *window) judge(size float64, seen anchor, tolerance, costError float64) 
 		miss := math.Abs(w.used(s, size, from, seen.at, seen.spent) - seen.used)
 		w.errors[i] = w.errors[i]*max(keep, 0.3) + max(0, min(miss, size)-tolerance)
 	}
+	if !w.eligible(shapes[w.best]) {
+		w.best = cautiousWithReset
+	}
 	for i, s := range shapes {
-		needsReset := s.kind == FixedWindow || s.kind == SlidingCounter
-		if needsReset && !w.boundary.known || s.length > 0 && w.stated > 0 {
-			continue
-		}
-		if w.errors[i] < 0.6*w.errors[w.best]-size/100 {
+		if w.eligible(s) && w.errors[i] < 0.6*w.errors[w.best]-size/100 {
 			w.best = i
 		}
 	}
 }
+
+func (w *window) eligible(s shape) bool {
+	switch {
+	case w.boundary.standsStill():
+		return s.kind == FixedWindow || s.kind == SlidingCounter
+	case s.kind == SlidingCounter:
+		return w.boundary.known
+	}
+	return s.length == 0 || w.stated == 0
+}
+
+// returned reports whether any quota may have returned since the latest anchor.
+func (w *window) returned(size, at float64) bool {
+	return w.used(shapes[w.best], size, w.latest, at+reorderSpan+1, w.latest.spent) < w.latest.used
+}
+
+// expiring returns our charges that a sliding window may or may not still count
+// at the given time.
+func (w *window) expiring(at float64) float64 {
+	s := shapes[w.best]
+	if s.kind != SlidingWindow {
+		return 0
+	}
+	length := w.length(s)
+	return w.history.upTo(at-length+reorderSpan) - w.history.upTo(at-w.span(length))
+}
+
+// span returns how long after sending a charge is sure to have left a sliding window.
+func (w *window) span(length float64) float64 { return length + 2*jitter(length) + w.boundary.lateness }
 
 // wait returns the seconds until the count falls to at most the given one.
 func (w *window) wait(size, now, most float64) float64 {

@@ -1,6 +1,8 @@
 package governor
 
 import (
+	"math"
+
 	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/headers"
 )
@@ -93,7 +95,10 @@ func (c *costs) by(r rule, l *load) bucket.Cost {
 	switch r.output {
 	case realOutput:
 		cost.Held = c.output(l)
-		cost.Amount += cost.Held
+		spread := math.Hypot(cost.Error*cost.Amount, c.answers.doubt()*cost.Held)
+		if cost.Amount += cost.Held; cost.Amount > 0 {
+			cost.Error = spread / cost.Amount
+		}
 	case capAdded:
 		cost.Amount += l.maxOutput + l.uncapped*c.impliedCap + l.stated.output
 	case capIfLarger:

@@ -97,8 +97,6 @@ func (c *costs) learn(l *load, u wire.Usage, complete bool) {
 	}
 }
 
-func (c *costs) input(l *load) float64 { return scaled(&c.whole, l) }
-
 func scaled(by *[2]ratio, l *load) float64 {
 	return by[0].value()*l.input[0] + by[1].value()*l.input[1] + l.stated.input
 }

@@ -86,6 +86,7 @@ func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
 		s.costs.learn(&c.load, o.usage, o.complete && o.failure.Kind == KindNone)
 		used = actual(&c.load, c.expected, o.usage)
 		s.sent.generated += used.output
+		s.hidden.Used(c.mark, used.input)
 		if !o.usage.OutputKnown && (!o.complete || c.load.stated.output > 0) {
 			used.output = max(used.output, c.expected.output) // more may have been generated than was read
 		}

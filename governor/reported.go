@@ -93,6 +93,7 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 	if stated && reading.Limit.Known && reading.Limit.Value < size {
 		s.stale = true
 	}
+	l.ruleUnderWindow()
 	switch {
 	case l.unit == headers.OutputTokens:
 		if l.rule.output == capAdded && !l.model.Fits() && now.After(l.ruleUntil) {
@@ -100,7 +101,7 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 		}
 	case l.unit == headers.Tokens && l.model.ChargedLate():
 		l.rule = rule{wholeInput, realOutput}
-	case countsInput(l.unit) && c.sentBefore.calls > l.trial.sent.calls && (known || refused || l.trial.since.IsZero()):
+	case countsInput(l.unit) && c.sentBefore.calls > l.trial.sent.calls:
 		s.retryRules(l, c, counted, known)
 	}
 	if s.shared != nil {
@@ -129,6 +130,7 @@ func (s *scope) followLocked(now time.Time, c *call, first headers.Limit, r rule
 		name: first.Name, unit: first.Unit, seenAt: now, rule: r,
 		model: bucket.NewLimit(s.flight.front.owner.sentAt, now, first, s.g.cfg.Reserve),
 	}
+	l.ruleUnderWindow()
 	for e := s.flight.front; e != nil; e = e.next {
 		sent := e.owner
 		sent.tickets = append(sent.tickets, ticket{limit: l, Ticket: l.model.Charge(sent.sentAt, s.costs.on(l, &sent.load))})

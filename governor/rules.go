@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/headers"
 )
 
@@ -49,12 +50,22 @@ func (s *scope) firstRule(c *call, r headers.Limit) rule {
 	return best
 }
 
+// ruleUnderWindow drops the guess that output counts. Under a window a guess that
+// is too high loses quota every time, and windows are mostly charged on admission.
+func (l *reported) ruleUnderWindow() {
+	if l.unit == headers.Tokens && l.rule.output == realOutput && !l.trial.decided &&
+		l.model.Kind() != bucket.Continuous && !l.model.ChargedLate() {
+		l.rule.output = freeOutput
+	}
+}
+
 // ruleTrial compares the rules with what the server counts from one reading to
 // the next.
 type ruleTrial struct {
 	since   time.Time
 	sent    load // the scope's running total then
 	counted float64
+	decided bool
 
 	// Fading sums. Output is counted here when its call ends, but by the server
 	// perhaps earlier, so errors of opposite sign are allowed to cancel in part.
@@ -84,7 +95,7 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 	for i, r := range rulesFor(l.unit) {
 		cost := s.costs.by(r, &between)
 		miss := cost.Amount - counted
-		if r.output == realOutput {
+		if r.output == realOutput && l.model.Kind() == bucket.Continuous {
 			miss += between.generated - cost.Held
 		}
 		t.bias[i], t.scatter[i] = t.bias[i]*keep+miss, t.scatter[i]*keep+math.Abs(miss)
@@ -102,7 +113,7 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 	// Other users of the key make every rule fit badly; then none is better.
 	switch {
 	case least < 0.5*present && least < 0.12*t.total && present > 0.04*t.total:
-		l.rule = best
+		l.rule, t.decided = best, true
 		l.model.Recost()
 	case l.rule.output >= capAdded && present > 0.4*t.total && s.costs.impliedCap == 0 && !s.profile.ReservesOutput:
 		l.rule = tokenRules[0] // or we would take their spending for our own

@@ -102,7 +102,7 @@ func (s *scope) waitLocked(now time.Time, c *call) (wait time.Duration, binding 
 	if s.concurrency > 0 && s.flight.len >= s.concurrency {
 		longest(bucket.Forever, bindingConcurrency)
 	}
-	if w := s.hidden.Wait(now, s.costs.input(&c.load), s.flight.len); w > wait {
+	if w := s.hidden.Wait(now, s.costs.expect(&c.load).input, s.flight.len); w > wait {
 		longest(w, bindingRampUp)
 		if _, found := s.hidden.Found(now, s.flight.len); found {
 			binding = bindingHidden
