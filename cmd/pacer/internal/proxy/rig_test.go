@@ -183,7 +183,8 @@ type pieceReader struct {
 }
 
 func (r *pieceReader) Read(p []byte) (int, error) {
-	for open := true; len(r.rest) == 0; {
+	for len(r.rest) == 0 {
+		var open bool
 		if r.rest, open = <-r.pieces; !open {
 			return 0, io.EOF
 		}
