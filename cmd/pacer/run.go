@@ -197,7 +197,7 @@ func tuneCollector() (restore func()) {
 	}
 }
 
-// stopOnSignals stops the job at the first signal, and ends the context at the second.
+// stopOnSignals stops the job at the first signal, and ends the context at a further Ctrl-C.
 func stopOnSignals(ctx context.Context, job *batch.Job, notices io.Writer) (_ context.Context, release func()) {
 	ctx, quit := context.WithCancel(ctx)
 	signals := make(chan os.Signal, 2)
@@ -205,24 +205,22 @@ func stopOnSignals(ctx context.Context, job *batch.Job, notices io.Writer) (_ co
 	// Ctrl-C also ends a tee that reads our output, which must not end us.
 	signal.Ignore(syscall.SIGPIPE)
 	go func() {
-		finish := func() {
-			job.Stop()
-			fmt.Fprintln(notices, "Finishing the rows in flight. Press Ctrl-C again to quit without their answers.")
-		}
-		for _, step := range []func(){finish, quit} {
+		for stopping := false; ; stopping = true {
 			select {
-			case <-signals:
-				step()
 			case <-ctx.Done():
+				signal.Stop(signals)
 				return
+			case sig := <-signals:
+				if !stopping {
+					job.Stop()
+					fmt.Fprintln(notices, "Finishing the rows in flight. Press Ctrl-C again to quit without their answers.")
+				} else if sig == os.Interrupt { // timeout(1) sends its SIGTERM twice
+					quit()
+				}
 			}
 		}
-		signal.Stop(signals)
 	}()
-	return ctx, func() {
-		signal.Stop(signals)
-		quit()
-	}
+	return ctx, quit
 }
 
 // runExit gives err its exit code, and makes it safe to print.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -137,6 +138,8 @@ func TestRunOnSignalsAndASecondRun(t *testing.T) {
 		if signals == 2 {
 			p.signal(os.Interrupt)
 			p.after("interrupted")
+		} else {
+			p.signal(syscall.SIGTERM)
 		}
 		close(release)
 		p.after("resumes the job")

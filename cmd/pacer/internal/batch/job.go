@@ -156,10 +156,10 @@ func (j *Job) prepare() error {
 	if err := j.plan.keyError(); err != nil {
 		return err
 	}
-	if err := j.store.Exchange(j.plan.stale, j.plan.restored); err != nil {
+	if err := j.store.Exchange(j.plan.moves); err != nil {
 		return err
 	}
-	j.count(func(t *Tally) { t.SetAside, t.Restored = len(j.plan.stale), len(j.plan.restored) })
+	j.count(func(t *Tally) { t.SetAside, t.Restored = len(j.plan.moves.Stale), len(j.plan.moves.Restored) })
 	if err := j.plan.pruneFailures(j.store, false); err != nil {
 		return err
 	}

@@ -24,9 +24,8 @@ type plan struct {
 	routes []*route.Route // by target
 	state  []rowState     // by row
 
-	stale    []store.Span // results to move out of the output
-	restored []store.Span // results to move back, because their rows changed back
-	kept     int          // results whose rows are not in the input
+	moves store.Moves
+	kept  int // results whose rows are not in the input
 
 	// twins lists, for each request that lacks an answer, the rows that make it.
 	// It is nil unless the job deduplicates.
@@ -89,7 +88,7 @@ func (p *plan) match(results *store.Store) error {
 		}
 		switch _, idInUse := p.file.Find(r.ID); {
 		case idInUse:
-			p.stale = append(p.stale, r.Span)
+			p.moves.Stale = append(p.moves.Stale, r.Span)
 		case strings.HasPrefix(string(r.ID), input.ContentOf(r.Hash, r.Label).Prefix()):
 			orphans = append(orphans, orphan{r.Span, r.Hash, r.Label})
 		default:
@@ -104,7 +103,9 @@ func (p *plan) match(results *store.Store) error {
 
 	err = results.Scan(store.Superseded, func(r store.Stored) error {
 		if p.claim(r) {
-			p.restored = append(p.restored, r.Span)
+			p.moves.Restored = append(p.moves.Restored, r.Span)
+		} else if _, current := p.rowOf(r); current {
+			p.moves.Doubles = append(p.moves.Doubles, r.Span)
 		}
 		return nil
 	})
@@ -152,12 +153,12 @@ func (p *plan) settle(orphans []orphan) {
 	}
 	for _, o := range orphans {
 		if newcomers[o.label] {
-			p.stale = append(p.stale, o.span)
+			p.moves.Stale = append(p.moves.Stale, o.span)
 		} else {
 			p.kept++
 		}
 	}
-	slices.SortFunc(p.stale, store.Span.Compare)
+	slices.SortFunc(p.moves.Stale, store.Span.Compare)
 }
 
 // reuse hands over each stored answer that identical rows still lack.

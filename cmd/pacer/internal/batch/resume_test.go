@@ -67,10 +67,10 @@ func TestIdenticalRowsWithoutIDsAreCounted(t *testing.T) {
 		r.want("answers", r.answers(), "x", "x", "x")
 
 		// Only the third twin has an answer, and then one twin is deleted.
-		text, _ := os.ReadFile(r.Config.Output)
+		text, _ := os.ReadFile(r.Output)
 		for line := range strings.Lines(string(text)) {
 			if strings.Contains(line, `-3"`) {
-				_ = os.WriteFile(r.Config.Output, []byte(line), 0o600)
+				_ = os.WriteFile(r.Output, []byte(line), 0o600)
 			}
 		}
 		r.mustRun(x, x)

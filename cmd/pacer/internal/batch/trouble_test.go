@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/batch/route"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/store"
 	"github.com/pacer/pacer/governor"
 )
 
@@ -116,6 +117,15 @@ func TestRepliesThatAreNoAnswer(t *testing.T) {
 				r.Errorf("the key is in %s", text)
 			}
 		})
+	}
+}
+
+func TestAReplyPastTheLimitFailsItsRow(t *testing.T) {
+	body := make([]byte, store.MaxBody+1)
+	copy(body, `{"text":"`)
+	stored, f := judge(new(route.Route), &http.Response{StatusCode: 200}, body)
+	if f == nil || f.code() != "response_too_long" || len(stored.Body) > 8*maxErrorText {
+		t.Errorf("%d bytes are kept, with the fault %v", len(stored.Body), f != nil)
 	}
 }
 

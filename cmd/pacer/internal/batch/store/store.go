@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -122,49 +123,60 @@ func (s *Store) Path(p Part) string { return s.files[p].path }
 // file holds anything else.
 func (s *Store) Scan(p Part, visit func(Stored) error) error { return s.files[p].scan(visit) }
 
-// Exchange moves the stale lines of the output to the superseded file, and the
-// restored lines of that file back. Both are in their file's order.
-//
-// A line is durable in its new place before it leaves the old one. After a kill
-// it may be in both, and the repeated Exchange does not copy it again.
-func (s *Store) Exchange(stale, restored []Span) error {
+// Moves lists the lines that may have to change files, each list in its file's order.
+type Moves struct {
+	Stale    []Span // in the output, for rows that have changed
+	Restored []Span // in the superseded file, for rows that have changed back
+	Doubles  []Span // in the superseded file, for rows that the output answers
+}
+
+// Exchange makes the moves. A line is durable in its new place before it leaves
+// the old one. A kill can leave it in both, and the next Exchange completes the move.
+func (s *Store) Exchange(m Moves) error {
 	answers, superseded := s.files[Answers], s.files[Superseded]
-	uncopied, err := s.notYetSuperseded(stale)
+	_, uncopied, err := alsoIn(superseded, answers, m.Stale)
 	if err != nil {
 		return err
 	}
 	if err := superseded.copyFrom(answers, uncopied); err != nil {
 		return writeError(err)
 	}
-	if err := answers.drop(stale); err != nil {
+	if err := answers.drop(m.Stale); err != nil {
 		return writeError(err)
 	}
-	if err := answers.copyFrom(superseded, restored); err != nil {
+	moved, _, err := alsoIn(answers, superseded, m.Doubles)
+	if err != nil {
+		return err
+	}
+	if err := answers.copyFrom(superseded, m.Restored); err != nil {
 		return writeError(err)
 	}
-	return writeError(superseded.prune(restored))
+	moved = append(moved, m.Restored...)
+	slices.SortFunc(moved, Span.Compare)
+	return writeError(superseded.prune(moved))
 }
 
-func (s *Store) notYetSuperseded(stale []Span) (uncopied []Span, err error) {
-	if len(stale) == 0 {
-		return nil, nil
+// alsoIn divides some lines of own by whether other has the same records.
+func alsoIn(other, own *file, spans []Span) (present, absent []Span, err error) {
+	if len(spans) == 0 {
+		return nil, nil, nil
 	}
-	copied := map[string]bool{}
-	if err := s.Scan(Superseded, func(r Stored) error { copied[strings.Clone(r.serial)] = true; return nil }); err != nil {
-		return nil, err
+	serials := map[string]bool{}
+	if err := other.scan(func(r Stored) error { serials[strings.Clone(r.serial)] = true; return nil }); err != nil {
+		return nil, nil, err
 	}
-	if len(copied) == 0 {
-		return stale, nil
-	}
-	err = s.Scan(Answers, func(r Stored) error {
-		if len(stale) > 0 && r.Span == stale[0] {
-			if stale = stale[1:]; !copied[r.serial] {
-				uncopied = append(uncopied, r.Span)
-			}
+	err = own.scan(func(r Stored) error {
+		if len(spans) == 0 || r.Span != spans[0] {
+			return nil
+		}
+		if spans = spans[1:]; serials[r.serial] {
+			present = append(present, r.Span)
+		} else {
+			absent = append(absent, r.Span)
 		}
 		return nil
 	})
-	return uncopied, err
+	return present, absent, err
 }
 
 // DropFailures removes lines, given in order, from the file of failures.

@@ -122,15 +122,29 @@ func TestExchangeResumesFromEveryStep(t *testing.T) {
 		{"out.jsonl": old + b, "out.superseded.jsonl": back + old, ".out.jsonl.pacer-temp": b[:9]},
 		{"out.jsonl": b, "out.superseded.jsonl": back + old},
 		{"out.jsonl": b + back[:40], "out.superseded.jsonl": back + old},
+		{"out.jsonl": b + back, "out.superseded.jsonl": back + old},
 	} {
 		t.Log("step", step)
 		out := folder(t, files)
 		s, err := Open(out, nil)
 		must(t, err)
-		must(t, s.Exchange(spansOf(t, s, Answers, "old"), spansOf(t, s, Superseded, "back")))
+		m := Moves{Stale: spansOf(t, s, Answers, "old"), Restored: spansOf(t, s, Superseded, "back")}
+		if spansOf(t, s, Answers, "back") != nil {
+			m.Restored, m.Doubles = nil, m.Restored
+		}
+		must(t, s.Exchange(m))
 		must(t, s.Close())
 		wantFolder(t, out, map[string]string{"out.jsonl": b + back, "out.superseded.jsonl": old})
 	}
+}
+
+func TestAnotherAnswerToTheSameRowStaysSetAside(t *testing.T) {
+	files := map[string]string{"out.jsonl": lineOf("a"), "out.superseded.jsonl": lineOf("a")}
+	out := folder(t, files)
+	s, err := Open(out, nil)
+	must(t, err)
+	must(t, errors.Join(s.Exchange(Moves{Doubles: spansOf(t, s, Superseded, "a")}), s.Close()))
+	wantFolder(t, out, files)
 }
 
 func TestAnswersInFlightOutliveAFailedWrite(t *testing.T) {
