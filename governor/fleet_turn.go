@@ -68,31 +68,29 @@ func (g *Governor) bookLocked(ctx context.Context, now time.Time, c *call) time.
 // awaitTurnLocked leaves c with a valid grant if its turn has come.
 func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) (_ time.Time, waited bool) {
 	s := c.scope
-	limits := slices.Clone(s.limits)
-	grant, now := g.askStoreLocked(now, s, s.bookingLocked(now, c, store.Turn))
-	if grant.Outcome == store.Booked || grant.Outcome == store.BookedInScope {
-		c.grant = &heldGrant{predictions: make(map[*reported]store.Prediction, len(limits))}
-		for i, l := range limits[:min(len(limits), len(grant.Predictions))] {
-			c.grant.predictions[l] = grant.Predictions[i]
-		}
-		if grant.Epoch != ownEpoch && !s.shared.alone {
-			c.grant.view = new(s.shared.pace)
-			c.grant.view.age += grant.Wait
-		}
-	}
+	b := s.bookingLocked(now, c, store.Turn)
+	declared := slices.ContainsFunc(b.Buckets, func(b store.Bucket) bool { return b.AccountWide })
+	grant, predictions, now := g.predictLocked(now, s, b)
 	if waited = grant.Wait > 0; waited {
 		s.shared.width = 1
 	}
+	if grant.Outcome == store.Booked || grant.Outcome == store.BookedInScope {
+		c.grant = &heldGrant{predictions: predictions}
+		if grant.Epoch != ownEpoch && !s.shared.alone {
+			c.grant.view = &paceView{grant.Pace, grant.PaceAge + grant.Wait, grant.Calls}
+		}
+	}
 	if grant.Outcome == store.BookedInScope {
-		if now = s.restLocked(ctx, now, grant.Wait); ctx.Err() != nil {
+		if now = g.keepTurnLocked(ctx, now, c, grant, true); ctx.Err() != nil || !c.grant.valid(now) {
 			return now, waited
 		}
+		c.grant.until = time.Time{}
 		grant, now = g.askStoreLocked(now, s, s.bookingLocked(now, c, store.AccountTurn))
 	}
 
 	switch grant.Outcome {
 	case store.Booked:
-		now = g.keepTurnLocked(ctx, now, c, grant)
+		now = g.keepTurnLocked(ctx, now, c, grant, !declared)
 	case store.TooLate:
 		if c.refusal = s.tooLong(now, c, grant.Wait, bindingFleet); c.refusal == nil {
 			c.refusal = s.refusal(ErrPaused, bindingFleet, now.Add(grant.Wait))
@@ -106,21 +104,60 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 	return now, waited // the queue waits out a pause
 }
 
-// keepTurnLocked waits for a booked turn. A pause, a new pace or a recovery may void it.
-func (g *Governor) keepTurnLocked(ctx context.Context, now time.Time, c *call, grant store.Grant) time.Time {
+// predictLocked asks the Store, and matches its predictions to the reported limits.
+func (g *Governor) predictLocked(now time.Time, s *scope, b store.Booking) (store.Grant, map[*reported]store.Prediction, time.Time) {
+	limits := slices.Clone(s.limits)
+	grant, now := g.askStoreLocked(now, s, b)
+	predictions := make(map[*reported]store.Prediction, len(limits))
+	for i, l := range limits[:min(len(limits), len(grant.Predictions))] {
+		predictions[l] = grant.Predictions[i]
+	}
+	return grant, predictions, now
+}
+
+// keepTurnLocked waits for a booked turn. A pause, a new pace or a recovery voids
+// it. Bad news of a reported limit puts it off, if it is movable: a turn under a
+// declared limit is not.
+func (g *Governor) keepTurnLocked(ctx context.Context, now time.Time, c *call, grant store.Grant, movable bool) time.Time {
 	s, turn := c.scope, now.Add(grant.Wait)
-	if ahead := grant.Wait - g.fleet.roundTrip; ahead > confirmAfter {
-		if now = s.restLocked(ctx, now, ahead); ctx.Err() != nil {
+	for turn.Sub(now) > g.fleet.roundTrip+confirmAfter {
+		if now = s.restLocked(ctx, now, turn.Sub(now)-g.fleet.roundTrip); ctx.Err() != nil {
 			return now
 		}
-		var news store.Grant
-		news, now = g.askStoreLocked(now, s, s.newsLocked(now))
-		if s.pause.until.After(turn) || news.Epoch != ownEpoch && (news.Epoch != grant.Epoch || news.Pace != grant.Pace) {
+		news, predictions, heardAt := g.predictLocked(now, s, s.newsLocked(now))
+		if now = heardAt; s.pause.until.After(turn) || news.Epoch != ownEpoch && (news.Epoch != grant.Epoch || news.Pace != grant.Pace) {
+			return now
+		}
+		if !movable {
+			break
+		}
+		turn = turn.Add(c.grant.putOff(predictions, g.cfg.Reserve))
+		if c.refusal = s.tooLong(now, c, turn.Sub(now), bindingFleet); c.refusal != nil {
 			return now
 		}
 	}
 	c.grant.until = turn.Add(grantLifetime)
 	return s.restLocked(ctx, now, turn.Sub(now))
+}
+
+// putOff returns how much later the turn must come, if its buckets have lost more
+// than half of their margin since it was booked.
+func (h *heldGrant) putOff(latest map[*reported]store.Prediction, reserve float64) time.Duration {
+	var seconds float64
+	for l, booked := range h.predictions {
+		now, known := latest[l]
+		level := booked.Level + now.Corrected - booked.Corrected
+		if short := min(booked.Level, l.sharedFloor(reserve)) - level; known && !l.paced() && short > l.sharedFloor(0)/2 {
+			seconds = max(seconds, short/l.refill())
+		}
+	}
+	for l, booked := range h.predictions {
+		size, _ := l.model.Size()
+		loss := max(0, booked.Corrected-latest[l].Corrected)
+		booked.Corrected -= min(seconds*l.refill(), loss+size-booked.Level) // the delay refills it
+		h.predictions[l] = booked
+	}
+	return time.Duration(seconds * float64(time.Second))
 }
 
 // restLocked sleeps with the lock released.

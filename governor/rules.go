@@ -17,7 +17,7 @@ import (
 // nothing, so both start from the costlier guess.
 func (s *scope) firstRule(c *call, r headers.Limit) rule {
 	switch {
-	case r.Unit == headers.OutputTokens && c.load.maxOutput < r.Limit.Value/3:
+	case r.Unit == headers.OutputTokens && c.load.maxOutput < r.Limit.Value/3 && !s.shared.crowded():
 		return rule{output: capAdded}
 	case r.Unit == headers.InputTokens:
 		return inputRules[0]

@@ -54,6 +54,9 @@ func digest(parts ...string) string {
 	return hex.EncodeToString(sum[:12])
 }
 
+// crowded reports whether other processes share the account. A nil sharedScope has none.
+func (sh *sharedScope) crowded() bool { return sh != nil && !sh.alone }
+
 func (sh *sharedScope) mayBook() bool { return sh.booking < sh.width }
 
 // refused notes the server's refusal of a turn, and reports whether the fleet
@@ -120,7 +123,7 @@ func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booki
 	sh := s.shared
 	sh.last = c.load
 	b := s.newsLocked(now)
-	b.Ask, b.Patience = ask, s.g.longestTurn(now, c)
+	b.Ask, b.Patience = ask, s.longestTurn(now, c)
 	expected := s.costs.expect(&c.load)
 	for _, gate := range c.gates {
 		for _, ceiling := range gate.all() {
@@ -139,8 +142,13 @@ func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booki
 }
 
 // longestTurn returns how far off a turn may be and still be of use to c.
-func (g *Governor) longestTurn(now time.Time, c *call) time.Duration {
-	longest := g.cfg.MaxPause
+func (s *scope) longestTurn(now time.Time, c *call) time.Duration {
+	g, longest := s.g, bucket.Forever
+	for _, l := range s.limits {
+		if l.model.Window() >= g.cfg.MaxPause/2 {
+			longest = g.cfg.MaxPause // it may have run out for the day
+		}
+	}
 	if !c.deadline.IsZero() {
 		longest = min(longest, c.deadline.Sub(now))
 	}
@@ -156,24 +164,35 @@ func (l *reported) paced() bool {
 	return l.model.Kind() != bucket.Continuous && l.model.Window() <= 2*time.Minute
 }
 
+// refill returns the rate at which l comes back, on average, per second.
+func (l *reported) refill() float64 {
+	size, _ := l.model.Size()
+	return size / l.model.Window().Seconds()
+}
+
+// sharedFloor returns the level that the fleet keeps l above.
+func (l *reported) sharedFloor(reserve float64) float64 {
+	size, _ := l.model.Size()
+	return reserve*size + sharedMargin*(1-reserve)*min(size, 60*l.refill())
+}
+
 func pacedBucket(name string, rate, cost float64) store.Bucket {
 	return store.Bucket{Name: name, Size: rate * ceilingCredit, Rate: rate, Cost: cost}
 }
 
 func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket {
-	size, _ := l.model.Size()
-	rate := size / l.model.Window().Seconds()
+	size, stated := l.model.Size()
+	rate := l.refill()
 	cost, reserve := s.costs.on(l, of), s.g.cfg.Reserve
 	if l.paced() {
 		// It has a name of its own, since processes may differ on the kind.
 		b := pacedBucket(digest(l.name, "paced"), rate*(1-reserve)*60/ceilingPeriod, cost.Amount)
-		b.Extra = l.news.extra
+		b.AtLeast, b.Extra = !stated, l.news.extra
 		return b
 	}
-	floor := reserve*size + sharedMargin*(1-reserve)*min(size, 60*rate)
 	return store.Bucket{
-		Name: digest(l.name), Size: size, Rate: rate,
-		Need: floor + cost.Amount*(1+cost.Error), Cost: cost.Amount, Extra: l.news.extra,
+		Name: digest(l.name), Size: size, Rate: rate, AtLeast: !stated,
+		Need: l.sharedFloor(reserve) + cost.Amount*(1+cost.Error), Cost: cost.Amount, Extra: l.news.extra,
 		Level: l.model.Level(now), Lower: l.news.read, Seen: l.news.seen, Remaining: l.news.remaining,
 	}
 }

@@ -41,14 +41,21 @@ local function charge(l, at, amount)
   l.level = min(l.size, l.level - amount)
 end
 
+local function correct(l, amount)
+  amount = min(amount, l.size - l.level)
+  l.level, l.corrected = l.level + amount, l.corrected + amount
+end
+
 local function update(given)
   local key, field = given.AccountWide and accountKey or scopeKey, 'b:' .. given.Name
   local text = redis.call('HGET', key, field)
   local l = text and decode(key, field, text) or {key = key, field = field, size = given.Size, rate = given.Rate,
-    level = given.Level, at = now, floor = 0, usual = 0, serial = now, seen = now, corrected = 0}
+    level = min(given.Level, given.Size), at = now, floor = 0, usual = 0, serial = now, seen = now, corrected = 0}
   charge(l, now, 0)
-  l.size, l.rate, l.level = given.Size, given.Rate, min(l.level, given.Size)
-  charge(l, now, given.Extra)
+  if not given.AtLeast or given.Rate > l.rate then
+    l.size, l.rate, l.level = given.Size, given.Rate, min(l.level, given.Size)
+  end
+  correct(l, -given.Extra)
   if given.Cost > 0 then
     l.floor, l.usual = given.Need - given.Cost, l.usual == 0 and given.Cost or l.usual + (given.Cost - l.usual) / 8
   end
@@ -61,8 +68,8 @@ local function update(given)
   elseif given.Lower then
     miss = min(0, given.Level - l.level)
   end
-  charge(l, now, -miss)
-  l.corrected, l.need, l.cost = l.corrected + miss, given.Need, given.Cost
+  correct(l, miss)
+  l.need, l.cost = given.Need, given.Cost
   return l
 end
 
@@ -195,7 +202,7 @@ for _, key in ipairs(KEYS) do keep(key, max(turn, pausedUntil) + LIFETIME) end
 -- Numbers go as text, since Redis would cut them to integers.
 local reply = {outcome, whole(wait), whole(pausedUntil - now), whole(processes), whole(resume), whole(calls), whole(now - pace.at),
   whole(pace.version), whole(pace.rest), exact(pace.rate), whole(pace.doubling)}
-for _, l in ipairs(booked and named or {}) do
+for _, l in ipairs(named) do
   table.insert(reply, whole(l.serial))
   table.insert(reply, exact(l.level))
   table.insert(reply, exact(l.corrected))

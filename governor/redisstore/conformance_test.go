@@ -156,7 +156,8 @@ func randomBooking(r *rand.Rand, seen store.Prediction) store.Booking {
 	cost := 100 * r.Float64()
 	b.Buckets = []store.Bucket{
 		{
-			Name: "deep", Size: float64(500 - 100*rarely(10)), Rate: 40, Need: 50 + cost, Cost: cost, Extra: 40*r.Float64() - 20,
+			Name: "deep", Size: float64(500 - 100*rarely(10)), Rate: float64(40 - 10*rarely(5)), AtLeast: rarely(2) == 1,
+			Need: 50 + cost, Cost: cost, Extra: 40*r.Float64() - 20,
 			Level: 500 * r.Float64(), Lower: rarely(5) == 1, Seen: seen, Remaining: seen.Level + 40*r.Float64() - 20,
 		},
 		{Name: "paced", AccountWide: true, Size: 0.3, Rate: 3, Cost: float64(r.IntN(3))},

@@ -11,7 +11,7 @@ import (
 // clock may be ahead of the present.
 type ledger struct {
 	tokens       *bucket.Bucket
-	size         float64
+	size, rate   float64
 	bookedUntil  time.Time
 	floor, usual float64 // of recent calls: Need less Cost, and Cost
 
@@ -78,9 +78,11 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 		l.tokens.Charge(now, b.Size-b.Level)
 		s.ledgers[b.Name] = l
 	}
-	l.size = b.Size
-	l.tokens.Resize(now, b.Size, b.Rate)
-	l.tokens.Charge(now, b.Extra)
+	if !b.AtLeast || b.Rate > l.rate {
+		l.size, l.rate = b.Size, b.Rate
+		l.tokens.Resize(now, b.Size, b.Rate)
+	}
+	l.correct(now, -b.Extra)
 	if b.Cost > 0 {
 		if l.usual == 0 {
 			l.usual = b.Cost
@@ -97,9 +99,13 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 	} else if b.Lower {
 		miss = min(0, b.Level-l.tokens.Level(now))
 	}
-	l.tokens.Charge(now, -miss)
-	l.corrected += miss
+	l.correct(now, miss)
 	return l
+}
+
+func (l *ledger) correct(now time.Time, amount float64) {
+	l.corrected += min(amount, l.size-l.tokens.Level(now))
+	l.tokens.Charge(now, -amount)
 }
 
 // book charges the ledgers at the first instant at which all have room.

@@ -73,9 +73,9 @@ func (m *Memory) Book(_ context.Context, b Booking) (Grant, error) {
 		if b.Ask == Turn {
 			scope.coldUntil, scope.calls = now.Add(b.Cold), scope.calls+1
 		}
-		for _, l := range named {
-			g.Predictions = append(g.Predictions, Prediction{l.serial, l.tokens.Level(now), l.corrected})
-		}
+	}
+	for _, l := range named {
+		g.Predictions = append(g.Predictions, Prediction{l.serial, l.tokens.Level(now), l.corrected})
 	}
 	g.Calls, g.Processes = scope.calls, account.count(now, b.Process, turn.Add(Presence))
 	if !account.resumeAt.IsZero() {

@@ -96,6 +96,7 @@ type Bucket struct {
 	Name        string
 	AccountWide bool    // shared between the account's scopes
 	Size, Rate  float64 // Rate is per second; both are positive
+	AtLeast     bool    // they are only the most that the caller has seen, and lower nothing
 
 	// A call waits until the bucket holds Need, at most Size, and then takes Cost,
 	// into debt if need be. A Need of zero spaces calls evenly.
@@ -115,7 +116,7 @@ type Bucket struct {
 type Prediction struct {
 	Serial    float64 // the turn, in microseconds and unique; zero for no prediction
 	Level     float64
-	Corrected float64 // total of all corrections until then
+	Corrected float64 // total of all extras and corrections until then
 }
 
 // Outcome is what became of a Booking's Ask.
@@ -142,7 +143,7 @@ const (
 type Grant struct {
 	Outcome     Outcome
 	Wait        time.Duration
-	Predictions []Prediction // for each of Booking.Buckets, if a turn was booked
+	Predictions []Prediction // for each of Booking.Buckets, as this Booking left it
 
 	Pause   time.Duration // left of the scope's pause
 	Pace    Pace

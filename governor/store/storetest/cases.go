@@ -79,7 +79,9 @@ func extras(f *fixture) {
 	f.wantLevel(b, 49)
 	b.Extra = -1000
 	f.wantLevel(b, 99)
-	b.Extra, b.Size = 0, 50
+	b.Extra, b.Size, b.AtLeast = 0, 50, true
+	f.wantLevel(b, 98)
+	b.AtLeast = false
 	f.wantLevel(b, 49)
 	b.Size, b.Lower = 200, true
 	f.wantLevel(b, 48)
