@@ -195,7 +195,7 @@ func TestMemoryStaysFlatOverADayOfDistinctKeys(t *testing.T) {
 		}
 		early, late := heapAfter(0, keys/4), heapAfter(keys/4, keys)
 		t.Logf("%d keys: %d kB live after 6 hours, %d kB after 24", keys, early>>10, late>>10)
-		wantWithin(t, "growth in bytes", late-early, -megabyte, early/20+100_000)
+		wantWithin(t, "growth in bytes", max(late-early, 0), 0, 200_000)
 		r.wantIdle()
 	})
 }

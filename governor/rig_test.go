@@ -283,7 +283,7 @@ func (r *rig) flood(workers int, a ask) (stop func()) {
 		group.Go(func() {
 			for a := a; ctx.Err() == nil; {
 				if a.id = -int(next.Add(1)); !r.do(a).ok() {
-					pause(ctx, time.Second)
+					_ = pause(ctx, time.Second) // the loop checks the context
 				}
 			}
 		})
@@ -292,13 +292,13 @@ func (r *rig) flood(workers int, a ask) (stop func()) {
 }
 
 // wantRefusal checks that the Governor itself failed a call, for the given reason.
-func (r *rig) wantRefusal(err, reason error) *governor.Error {
+func (r *rig) wantRefusal(err, reason error) governor.Error {
 	r.Helper()
 	refusal, ok := errors.AsType[*governor.Error](err)
 	if !ok || !errors.Is(err, reason) {
 		r.Fatalf("at %v the error is %v, want an *Error for %q", r.now(), err, reason)
 	}
-	return refusal
+	return *refusal
 }
 
 func (r *rig) wantSent(want int) {

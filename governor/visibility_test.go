@@ -83,7 +83,7 @@ func TestKeysAndPromptsAreShownNowhere(t *testing.T) {
 			r.do(a)
 			refusal := r.wantRefusal(r.do(a).err, governor.ErrPaused)
 			snapshot, _ := json.Marshal(r.gov.Snapshot())
-			shown := fmt.Sprintf("%s%v\n%#v\n%s\n%+v", log.String(), refusal, *refusal, snapshot, r.attempts)
+			shown := fmt.Sprintf("%s%v\n%#v\n%s\n%+v", log.String(), &refusal, refusal, snapshot, r.attempts)
 			if strings.Contains(shown, secret) || log.String() == "" {
 				r.Errorf("want a log, and no secret:\n%s", shown)
 			}

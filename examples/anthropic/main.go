@@ -19,7 +19,7 @@ import (
 	"github.com/pacer/pacer/governor"
 )
 
-var model = flag.String("model", string(anthropic.ModelClaudeHaiku5_5), "the model to ask")
+var model = flag.String("model", anthropic.ModelClaudeHaiku5_5, "the model to ask")
 
 func main() {
 	flag.Parse()
@@ -50,7 +50,7 @@ func run(ctx context.Context, network http.RoundTripper, questions []string, out
 
 func answer(ctx context.Context, client *anthropic.Client, question string, out io.Writer) error {
 	stream := client.Messages.NewStreaming(ctx, anthropic.MessageNewParams{
-		Model:     anthropic.Model(*model),
+		Model:     *model,
 		MaxTokens: 1024,
 		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
 	})
