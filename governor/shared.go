@@ -15,6 +15,9 @@ import (
 // wider than a lone process needs, since corrections take longer to arrive.
 const sharedMargin = 0.1
 
+// coldDoubt raises the charge for the input of a process that has had no answer yet.
+const coldDoubt = 1.2
+
 // sharedScope is what a scope has to tell the Store, and what it last heard.
 type sharedScope struct {
 	account, scope string
@@ -101,14 +104,18 @@ func (n *sharedNews) observed(grant *heldGrant, l *reported, reading headers.Lim
 // bucket. The reported limits come first, in order.
 func (s *scope) newsLocked(now time.Time) store.Booking {
 	sh, of := s.shared, &s.shared.last
-	b := store.Booking{Account: sh.account, Scope: sh.scope, Pause: sh.pause, Unused: sh.unused, Pace: sh.next}
+	b := store.Booking{Account: sh.account, Scope: sh.scope, Input: of.roughInput(), Pause: sh.pause, Unused: sh.unused, Pace: sh.next}
 	sh.pause, sh.unused, sh.next, sh.cold = 0, 0, store.Pace{}, !s.start.over
 	if sh.cold {
-		refill := time.Duration(min(of.roughInput()/coldTokens, 1) * float64(time.Minute))
+		refill := time.Duration(min(b.Input/coldTokens, 1) * float64(time.Minute))
 		b.Cold = min(max(refill, coldGap), maxColdWait)
 	}
 	for _, l := range s.limits {
-		b.Buckets = append(b.Buckets, s.sharedBucket(now, l, of))
+		shared := s.sharedBucket(now, l, of)
+		if countsInput(l.unit) {
+			shared.PerInput = max(s.costs.expect(of).input/max(b.Input, 1), 1) * coldDoubt
+		}
+		b.Buckets = append(b.Buckets, shared)
 		l.news = sharedNews{}
 		l.model.Share(true)
 	}

@@ -12,7 +12,7 @@ local function micros(nanos) return math.ceil(nanos / 1000) end
 local function whole(x) return string.format('%.0f', x) end
 local function exact(x) return string.format('%.17g', x) end
 
-local LEDGER = {'size', 'rate', 'level', 'at', 'floor', 'usual', 'serial', 'seen', 'corrected'}
+local LEDGER = {'size', 'rate', 'level', 'at', 'floor', 'usual', 'perInput', 'serial', 'seen', 'corrected'}
 local PACE = {'version', 'rest', 'rate', 'doubling', 'at'}
 
 local function numbers(text, names)
@@ -30,8 +30,8 @@ local function decode(key, field, text)
 end
 
 local function save(l)
-  redis.call('HSET', l.key, l.field, string.format('%.17g %.17g %.17g %.0f %.17g %.17g %.0f %.0f %.17g',
-    l.size, l.rate, l.level, l.at, l.floor, l.usual, l.serial, l.seen, l.corrected))
+  redis.call('HSET', l.key, l.field, string.format('%.17g %.17g %.17g %.0f %.17g %.17g %.17g %.0f %.0f %.17g',
+    l.size, l.rate, l.level, l.at, l.floor, l.usual, l.perInput, l.serial, l.seen, l.corrected))
 end
 
 local function charge(l, at, amount)
@@ -50,14 +50,16 @@ local function update(given)
   local key, field = given.AccountWide and accountKey or scopeKey, 'b:' .. given.Name
   local text = redis.call('HGET', key, field)
   local l = text and decode(key, field, text) or {key = key, field = field, size = given.Size, rate = given.Rate,
-    level = min(given.Level, given.Size), at = now, floor = 0, usual = 0, serial = now, seen = now, corrected = 0}
+    level = min(given.Level, given.Size), at = now, floor = 0, usual = 0, perInput = 0, serial = now, seen = now, corrected = 0}
   charge(l, now, 0)
   if not given.AtLeast or given.Rate > l.rate then
     l.size, l.rate, l.level = given.Size, given.Rate, min(l.level, given.Size)
   end
   correct(l, -given.Extra)
   if given.Cost > 0 then
-    l.floor, l.usual = given.Need - given.Cost, l.usual == 0 and given.Cost or l.usual + (given.Cost - l.usual) / 8
+    local besides = max(0, given.Cost - given.PerInput * b.Input)
+    l.usual = l.usual == 0 and besides or l.usual + (besides - l.usual) / 8
+    l.floor, l.perInput = given.Need - given.Cost, given.PerInput
   end
 
   local miss, seen = 0, given.Seen
@@ -102,7 +104,8 @@ local function charges(pace)
     if string.sub(fields[i], 1, 2) == 'b:' and not isNamed[scopeKey .. fields[i]] then
       local l = decode(scopeKey, fields[i], fields[i + 1])
       charge(l, now, 0)
-      l.need, l.cost, l.unnamed = max(0, l.floor + l.usual), l.usual, true
+      l.cost, l.unnamed = l.usual + l.perInput * b.Input, true
+      l.need = l.floor + l.cost
       if l.cost > 0 then table.insert(own, l) end
     end
   end

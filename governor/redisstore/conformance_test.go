@@ -143,7 +143,7 @@ func randomBooking(r *rand.Rand, seen store.Prediction) store.Booking {
 		return 0
 	}
 	b := store.Booking{
-		Account: "a", Scope: strconv.Itoa(r.IntN(2)), Process: strconv.Itoa(r.IntN(3)),
+		Account: "a", Input: 50 * r.Float64(), Scope: strconv.Itoa(r.IntN(2)), Process: strconv.Itoa(r.IntN(3)),
 		Ask:      []store.Ask{"", store.Turn, store.Turn, store.Turn, store.AccountTurn}[r.IntN(5)],
 		Patience: time.Duration(rarely(4)) * time.Second, Pause: time.Duration(rarely(30)) * time.Second,
 		Away: time.Duration(rarely(100)) * time.Second, Unused: rarely(10),
@@ -157,7 +157,7 @@ func randomBooking(r *rand.Rand, seen store.Prediction) store.Booking {
 	b.Buckets = []store.Bucket{
 		{
 			Name: "deep", Size: float64(500 - 100*rarely(10)), Rate: float64(40 - 10*rarely(5)), AtLeast: rarely(2) == 1,
-			Need: 50 + cost, Cost: cost, Extra: 40*r.Float64() - 20,
+			Need: 50 + cost, Cost: cost, PerInput: 1.2, Extra: 40*r.Float64() - 20,
 			Level: 500 * r.Float64(), Lower: rarely(5) == 1, Seen: seen, Remaining: seen.Level + 40*r.Float64() - 20,
 		},
 		{Name: "paced", AccountWide: true, Size: 0.3, Rate: 3, Cost: float64(r.IntN(3))},

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,10 +11,12 @@ import (
 // ledger is a shared bucket. Turns are charged at their own instants, so its
 // clock may be ahead of the present.
 type ledger struct {
-	tokens       *bucket.Bucket
-	size, rate   float64
-	bookedUntil  time.Time
-	floor, usual float64 // of recent calls: Need less Cost, and Cost
+	tokens      *bucket.Bucket
+	size, rate  float64
+	bookedUntil time.Time
+
+	// For cold calls: what recent ones left untouched, and paid besides their input.
+	floor, usual, perInput float64
 
 	serial, seen float64 // of the last call, and of the last whose header was applied
 	corrected    float64
@@ -34,6 +37,7 @@ func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, 
 			home, list = account, &wide
 		}
 		l := home.update(now, given)
+		l.noteCost(given, b.Input)
 		named = append(named, l)
 		if given.Cost > 0 {
 			*list = append(*list, charge{l, given.Need, given.Cost})
@@ -47,8 +51,8 @@ func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, 
 	}
 	if b.Cold > 0 {
 		for _, l := range scope.ledgers {
-			if l.usual > 0 && !slices.Contains(named, l) {
-				own = append(own, charge{l, max(0, l.floor+l.usual), l.usual})
+			if cost := l.usual + l.perInput*b.Input; cost > 0 && !slices.Contains(named, l) {
+				own = append(own, charge{l, l.floor + cost, cost})
 			}
 		}
 	}
@@ -83,12 +87,6 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 		l.tokens.Resize(now, b.Size, b.Rate)
 	}
 	l.correct(now, -b.Extra)
-	if b.Cost > 0 {
-		if l.usual == 0 {
-			l.usual = b.Cost
-		}
-		l.floor, l.usual = b.Need-b.Cost, l.usual+(b.Cost-l.usual)/8
-	}
 
 	var miss float64
 	if b.Seen.Serial > l.seen && b.Seen.Serial <= l.serial {
@@ -101,6 +99,15 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 	}
 	l.correct(now, miss)
 	return l
+}
+
+func (l *ledger) noteCost(b Bucket, input float64) {
+	if b.Cost <= 0 {
+		return
+	}
+	besides := max(0, b.Cost-b.PerInput*input)
+	l.usual = cmp.Or(l.usual, besides)
+	l.floor, l.usual, l.perInput = b.Need-b.Cost, l.usual+(besides-l.usual)/8, b.PerInput
 }
 
 func (l *ledger) correct(now time.Time, amount float64) {

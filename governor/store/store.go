@@ -46,8 +46,10 @@ type Booking struct {
 
 	// Cold is set by a process that knows nothing of the scope's limits. Until
 	// another has booked without it, the next cold call must wait this long. After
-	// that, a cold call pays the typical cost in the buckets that it does not name.
-	Cold time.Duration
+	// that, a cold call pays each bucket that it does not name for its Input, and
+	// what other calls have paid besides.
+	Cold  time.Duration
+	Input float64 // the call's tokens, roughly
 
 	Buckets []Bucket      `json:",omitempty"`
 	Pause   time.Duration // stops the scope for at least this long
@@ -101,6 +103,7 @@ type Bucket struct {
 	// A call waits until the bucket holds Need, at most Size, and then takes Cost,
 	// into debt if need be. A Need of zero spaces calls evenly.
 	Need, Cost float64
+	PerInput   float64 // what a cold call pays for each token of Input
 	Extra      float64 // charged besides; negative for a refund
 
 	Level float64 // to start from, if the bucket is new

@@ -169,8 +169,11 @@ func coldCalls(f *fixture) {
 	f.want(cold, store.Booked, 0)
 	f.want(cold, store.StillCold, 0)
 
-	f.wantLevel(deep(40), 60)
+	warm := turn(deep(40))
+	warm.Input, warm.Buckets[0].PerInput = 15, 2
+	f.want(warm, store.Booked, 0)
 	f.want(cold, store.Booked, 0)
+	cold.Input = 30
 	f.want(cold, store.Booked, 30*minute)
 }
 
