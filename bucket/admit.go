@@ -49,7 +49,7 @@ func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
 // the last of them costing last.
 func (l *Limit) Soonest(now time.Time, total, last float64) time.Duration {
 	at := l.clock(now)
-	if last <= 0 || l.recheckIn(at) <= 0 {
+	if last <= 0 || l.Stale(now) {
 		return 0
 	}
 	kept := l.reserve * l.size
@@ -68,6 +68,10 @@ func (l *Limit) Soonest(now time.Time, total, last float64) time.Duration {
 	}
 	return duration(wait)
 }
+
+// Stale reports whether what is known of the limit is due to be checked with a
+// real call, whatever it says.
+func (l *Limit) Stale(now time.Time) bool { return l.recheckIn(l.clock(now)) <= 0 }
 
 func (l *Limit) recheckIn(at float64) float64 {
 	after := recheckSoon
@@ -101,6 +105,7 @@ func (l *Limit) waitForBucket(now time.Time, c Cost, unconfirmed float64) float6
 	if l.crowd.insists(at) {
 		unseen = 0
 	}
+	unseen += l.ungenerated(at, unconfirmed)
 	kept := l.reserve*l.size + unseen
 	need := c.Amount + margin + kept
 	if c.Amount > l.size {
@@ -124,7 +129,7 @@ func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float6
 	}
 
 	// Here a margin is lost in every window, so it covers only what is in doubt.
-	margin := l.reserve*l.size + l.doubt(c, unconfirmed) + l.crowd.unseen(unconfirmed, 0, 0)
+	margin := l.reserve*l.size + l.doubt(c, unconfirmed) + math.Floor(l.crowd.unseen(unconfirmed, 0, 0))
 	wait := l.window.wait(l.size, at, max(0, l.size-c.Amount-margin))
 	if wait > 0 {
 		l.blockedAt = at + wait
@@ -141,6 +146,17 @@ func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float6
 		}
 	}
 	return wait
+}
+
+// ungenerated returns the part of the held output that the level does not allow
+// for. A reading shows only what has been generated, and in a steady flow the rest
+// is paid for by the refill while it is generated.
+func (l *Limit) ungenerated(at, unconfirmed float64) float64 {
+	if l.last.held == 0 || l.chargedLate {
+		return 0
+	}
+	since := l.last.held * min(1, 1.5*(at-l.last.at)/max(l.latency, 1e-3))
+	return max(0, since-unconfirmed, min(l.held, l.last.held)-l.bucket.rate*l.latency*0.8)
 }
 
 // doubt is the margin against low estimates, whose errors partly cancel.

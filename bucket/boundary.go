@@ -79,7 +79,7 @@ func (b *boundary) onOurClock(now float64, r headers.Limit) float64 {
 }
 
 // standsStill reports whether the reset keeps to one instant for a whole window.
-func (b *boundary) standsStill() bool { return b.jumps >= 2 }
+func (b *boundary) standsStill() bool { return b.jumps >= 1 }
 
 // end returns the earliest time at which a call is safe to send in the next window.
 func (b *boundary) end() float64 {

@@ -12,6 +12,7 @@ type Refusal struct {
 	Explained bool          // a reported limit had run out, so nothing is hidden
 	Hint      time.Duration // the wait that the server asked for, or 0
 	Unit      headers.Unit  // what the server says ran out, if it does
+	PerSecond float64       // the calls a second that the headers allow, or 0
 	Quota     float64       // the limit per minute that the server names, or 0
 }
 
@@ -34,12 +35,14 @@ type belief struct {
 	forgiven amounts // accepted before the server was seen to start a new window
 
 	pooled, pooledFor float64 // accepted, and seconds, over episodes that agree
-	opening           float64 // the rate, had the first burst drained a minute's bucket
+	spilt             bool    // the bucket may have stood full during those
+	burst, burstFor   float64 // accepted, and seconds, before the first refusal
 	proven            float64 // a rate that the server has sustained
-	deep              bool    // it refills whatever our pace
 	slide             slide
 
-	raised                    bool // the quota or cap came out higher than before, which needs a second look
+	raised                    bool    // the quota or cap came out higher than before, which needs a second look
+	sames                     int     // refusals in a row at one number in flight
+	uncapped                  finding // to return to if the cap proves wrong
 	wrongCaps, notCappedUntil float64
 }
 
@@ -115,7 +118,6 @@ func (h *Hidden) conclude(now float64) {
 	case h.findWindow(resume):
 		h.ramp = max(6*h.found.start/h.perCall()/minute, 2*h.found.start/h.perCall()/h.found.window)
 	case r.Quota > 0:
-		h.deep = true
 		h.pooled, h.pooledFor = r.Quota, minute
 		h.settle(r.Quota/minute, 0)
 	case h.dry > 0 && was.found.kind == Continuous && was.found.hold > 0:
@@ -149,14 +151,18 @@ func (h *Hidden) findCap(now float64) bool {
 	case limit == 0 || h.dry > 1 || now < was.notCappedUntil:
 		return false
 	case was.found.kind != Concurrency:
-		if searching := was.found.kind == Continuous && was.found.hold < minute; !searching || !same || h.dry > 0 {
+		h.sames = (was.sames + 1) * int(btof(same))
+		if second := was.pooledFor == 0; was.found.kind != Continuous || h.dry > 0 || h.sames < 2-int(btof(second)) {
 			return false
 		}
+		h.measure(h.at - was.at)
+		h.uncapped = h.found
 	case same:
 		hold = longestHold
 	case limit < was.found.start || was.found.hold < longestHold && h.raised:
 		h.notCappedUntil, h.wrongCaps = now+30*h.wrongCaps, 4*h.wrongCaps+1
-		return false
+		h.found, h.raised, h.sames = h.uncapped, false, 0
+		return was.found.hold < longestHold // a cap long believed has changed: start over
 	}
 	h.raised = was.found.kind == Concurrency && !same
 	h.found = finding{kind: Concurrency, start: limit, top: limit, hold: hold, step: 1 / limit, doubling: 5}
@@ -180,7 +186,7 @@ func (h *Hidden) chooseUnit(measured amounts, exact, rough float64) {
 
 func (h *Hidden) count(unit int) {
 	if unit != h.unit && h.history[unit].total > 0 {
-		h.opening *= h.history[unit].total / max(h.history[h.unit].total, 1)
+		h.burst *= h.history[unit].total / max(h.history[h.unit].total, 1)
 		h.unit, h.pooled, h.pooledFor, h.proven = unit, 0, 0, 0
 	}
 }

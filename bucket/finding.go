@@ -11,6 +11,7 @@ const longestHold = 225.0
 type finding struct {
 	kind       Kind
 	window     float64 // seconds, for a SlidingWindow
+	beyond     float64 // sent over its quota, and not refused
 	start, top float64
 	since      float64
 	hold       float64
@@ -29,13 +30,15 @@ func (f *finding) at(now float64) float64 {
 // begin answers a first refusal. A limit in the headers is probably enforced over
 // a shorter time. Otherwise start from the last minute's mean, and climb fast.
 func (h *Hidden) begin() {
-	h.forgiven, h.pooled, h.pooledFor, h.proven, h.deep = amounts{}, 0, 0, 0, false
+	h.forgiven, h.pooled, h.pooledFor, h.proven = amounts{}, 0, 0, 0
 	recent := h.usedIn(h.at, minute)
 	h.measured = amounts{recent[inCalls] / minute, recent[inTokens] / minute}
-	h.opening = recent[h.unit] / (minute + clamp(h.at-h.oldestIn(minute), 0, minute/4))
-	if h.shown > 0 && h.unit == inCalls && h.dry == 0 && (h.opener.pace == 0 || h.opener.pace > h.shown) {
-		h.proven = h.shown * 0.95
-		h.sweep(h.shown*0.97, h.shown)
+	if h.burst, h.burstFor = recent[h.unit], max(0, h.at-h.oldestIn(minute)); h.burstFor > minute/3 {
+		h.burst = 0 // steady traffic shows nothing of the depth
+	}
+	if shown := h.refusal.PerSecond; shown > 0 && h.unit == inCalls && h.dry == 0 && (h.opener.pace == 0 || h.opener.pace >= shown) {
+		h.proven = shown * 0.93
+		h.sweep(shown*0.97, shown)
 		h.found.hold = minute - 1 // still a search
 		return
 	}
@@ -46,40 +49,46 @@ func (h *Hidden) begin() {
 // measure narrows a rate from what the server accepted over the elapsed seconds,
 // and the pace that it has now refused.
 //
-// A deep bucket accepts its refill whatever our pace, so that is its rate. A
-// shallow one accepts our pace until that passes its rate. Until a faster pace has
-// been seen to gain nothing, the two are bounds, and the search goes on between them.
+// What a bucket accepts between two refusals is its refill, unless it stood full
+// meanwhile. Then the rate is higher, somewhere below the pace that was refused.
 func (h *Hidden) measure(elapsed float64) {
-	was := &h.before
+	was := h.before.found
 	var rate amounts
 	for unit := range rate {
-		rate[unit] = max(h.accepted[unit]-was.accepted[unit], 1) / elapsed
+		rate[unit] = max(h.accepted[unit]-h.before.accepted[unit], 1) / elapsed
 	}
 	calls := rate[inCalls] * elapsed
-	if calls >= 20 {
+	ahead := max(0, rate[h.unit]-was.start) * elapsed / h.perCall() // calls by which our start lagged
+	if calls >= 20 && h.burst >= 20*h.perCall() { // a limit on tokens has to hold many calls
 		h.chooseUnit(rate, 1/calls+0.005, 0)
 	}
 	one, low := h.perCall(), rate[h.unit]
 	pace := max(h.opener.pace*one, low)
 	lumpy := 1 + 2*btof(h.unit == inTokens)
-	agrees := func(total, seconds float64) bool {
-		return total >= 8*one && math.Abs(total/seconds-low) <= low*(lumpy*(1.2/calls+one/total)+0.01)
-	}
-	early := h.at < was.found.since+was.found.hold
-	telling := early && pace > 1.05*low || h.deep && (early || pace < 1.7*low)
+	agrees := func(rate, calls float64) bool { return math.Abs(rate-low) <= low*(lumpy/calls+0.01) }
+	early := h.at < was.since+was.hold
+	depth := h.burst/one - low/one*h.burstFor
+	// A shallow bucket spills during a pause, and refuses a steady pace now and then.
+	hurried := pace*(h.at-was.since) > 1.04*(low*elapsed+one)
+	unspilt := ahead*(0.6-0.35*btof(early)) <= max(depth, 1) && (hurried || depth >= 5)
 
-	switch {
-	case h.pooledFor == 0 && h.opening*minute > 4*low*elapsed && agrees(h.opening*minute, minute):
-		h.pooled, h.pooledFor = h.opening*minute/2, minute/2
-	case telling && agrees(h.pooled, h.pooledFor) && h.slide.refusals < 3:
+	switch opening := h.burst / (minute + h.burstFor); {
+	case h.pooledFor == 0 && h.burst > 4*low*elapsed && agrees(opening, calls):
+		h.pooled, h.pooledFor = opening*minute/2, minute/2 // the first burst drained a minute's bucket
+	case unspilt && h.pooledFor > 0 && agrees(h.pooled/h.pooledFor, min(calls, h.pooled/one)):
 		keep := min(1, 4*minute/h.pooledFor)
+		if h.spilt {
+			keep = min(keep, 2*elapsed/h.pooledFor)
+		}
 		h.pooled, h.pooledFor = h.pooled*keep+low*elapsed, h.pooledFor*keep+elapsed
+	case unspilt && calls >= 8:
+		h.pooled, h.pooledFor = low*elapsed, elapsed
 	default:
-		h.search(early, low, pace, calls)
-		h.pooled, h.pooledFor, h.deep = low*elapsed, elapsed, false
+		h.search(early, depth < 3, low, pace, calls)
+		h.pooled, h.pooledFor, h.spilt = low*elapsed, elapsed, true
 		return
 	}
-	h.deep, h.proven = true, h.pooled/h.pooledFor
+	h.spilt, h.proven = false, h.pooled/h.pooledFor
 	h.settle(h.proven, lumpy*one/h.pooled)
 	if early {
 		h.slide.note(h.opener.pace, h.found.start/one, calls)
@@ -90,10 +99,17 @@ func (h *Hidden) measure(elapsed float64) {
 
 // search picks the next paces to try, between the rate low that the server has
 // accepted and the pace that it refused after so many calls.
-func (h *Hidden) search(early bool, low, pace, calls float64) {
+func (h *Hidden) search(early, shallow bool, low, pace, calls float64) {
 	if !early {
 		h.slide, h.proven = slide{}, low
-		h.sweep(max(0.97*(low+pace)/2, 0.99*low), pace)
+		switch pace = min(pace, 3*low); {
+		case pace < 1.15*low:
+			h.sweep(low, 1.02*low)
+		case shallow:
+			h.sweep(0.65*low+0.35*pace, pace)
+		default:
+			h.sweep(low, min(pace, 1.3*low))
+		}
 		return
 	}
 	// The closer together refusals come, the further the pace is above the limit.
@@ -102,7 +118,7 @@ func (h *Hidden) search(early bool, low, pace, calls float64) {
 		start = min(start, (start+low)/2)
 	}
 	if h.slide.refusals < 2 {
-		start = max(start, min(h.proven, 0.97*pace)) // two in a row may be bad luck
+		start = max(start, min(h.proven, 0.98*pace)) // two in a row may be bad luck
 	}
 	h.slide.note(h.opener.pace, start/h.perCall(), calls)
 	h.sweep(start, (start+pace)/2)
@@ -111,7 +127,7 @@ func (h *Hidden) search(early bool, low, pace, calls float64) {
 // settle paces around a rate that is uncertain by the share blur.
 func (h *Hidden) settle(rate, blur float64) {
 	blur = clamp(blur, 0.008, 0.25)
-	h.sweep(rate*(1-2*blur), rate*(1+blur/2))
+	h.sweep(rate*(1-1.2*blur), rate*(1+blur/2))
 }
 
 // sweep paces from start up to top. The narrower that range, the longer it takes.

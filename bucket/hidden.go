@@ -24,7 +24,6 @@ type Hidden struct {
 
 	ramp   float64 // calls a second
 	growth float64 // added to ramp by each call that it held back
-	shown  float64 // calls a second that the headers allow, or 0
 	due    float64 // when the ramp's credit is zero
 
 	calls      uint64
@@ -63,7 +62,7 @@ type Mark struct {
 func (h *Hidden) Answered(m Mark, latency time.Duration, perSecond float64) {
 	// While a refusal is on its way, more calls leave. Growing by less than a tenth
 	// in that time keeps them few, and no refusal takes longer than an answer.
-	growth := clamp(0.08/max(latency.Seconds(), 1e-5), 0.8, 2000)
+	growth := clamp(0.08/max(latency.Seconds(), 1e-5), 0.8, 4+float64(h.calls)/8)
 	if perSecond > 0 {
 		growth *= 3
 	}
@@ -76,7 +75,7 @@ func (h *Hidden) Answered(m Mark, latency time.Duration, perSecond float64) {
 	if h.found.kind == "" {
 		h.ramp = max(h.ramp, perSecond)
 	}
-	h.growth, h.shown = max(h.growth, growth), perSecond
+	h.growth = max(h.growth*0.95, growth)
 	if m.call > h.lastCall {
 		h.dry = 0
 	}
@@ -128,9 +127,9 @@ func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
 	switch {
 	case over <= 1e-6:
 		return now
-	case now >= f.since+f.hold && now-h.lastSent < max(1, 2/h.ramp):
+	case now >= f.since+f.hold && now-h.lastSent < f.window/4:
 		// The test of the quota: a batch runs on until it is refused.
-		if log.total-h.batchStart[h.unit] > 2.2*f.start && over > 1.2*f.start {
+		if f.beyond > 1.5*f.start {
 			h.found = finding{}
 		}
 		return now
@@ -170,7 +169,9 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 		m.pace = limit / h.perCall()
 		h.ramp, mayGrow = 4*m.pace, false
 	case SlidingWindow:
-		mayGrow = false
+		if mayGrow = false; h.usedIn(at, h.found.window)[h.unit] > h.found.start {
+			h.found.beyond += m.cost[h.unit]
+		}
 	}
 	h.lastSent = planned
 	if h.ramp == 0 {

@@ -9,7 +9,11 @@ import (
 
 // reorderSpan is how many seconds apart two calls can be sent and still reach the
 // server in the other order.
-const reorderSpan = 0.2
+// A new connection or a busy machine can make it as long as overtakeSpan.
+const (
+	reorderSpan  = 0.2
+	overtakeSpan = 4.0
+)
 
 // Limit follows one limit that a server reports.
 //
@@ -82,6 +86,7 @@ type Ticket struct {
 	logged  float64 // spent, without settlements
 	held    float64
 	filling float64
+	unread  int     // earlier calls of which nothing had been heard
 	drop    float64 // by how much its reading was below the one before
 	read    bool
 	settled bool
@@ -152,7 +157,7 @@ func (l *Limit) Charge(now time.Time, c Cost) Ticket {
 	l.typical += (c.Amount - l.typical) / float64(min(l.calls, 32))
 	l.crowd.owed += c.Amount
 	l.checkedAt = at
-	return Ticket{cost: c, call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling}
+	return Ticket{cost: c, call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling, unread: l.unread - 1}
 }
 
 // Refund gives back the charge of a call that the server did not take.

@@ -47,7 +47,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	var theirs float64
 	counted, ok = l.remaining-r.Remaining.Value, !l.window.returned(l.size, seen.at)
 	if !l.chargedLate || l.kind == Continuous {
-		theirs = l.correctBucket(now, seen, r, ours, earlier)
+		theirs = l.correctBucket(now, seen, r, ours)
 	}
 	if _, sure := l.refill.window(at, l.size); sure {
 		l.window.latest = anchor{at: seen.at, spent: seen.logged, used: l.size - r.Remaining.Value}
@@ -82,7 +82,9 @@ func (l *Limit) Exhausted(t *Ticket) {
 	if l.kind == SlidingWindow || !l.window.boundary.known {
 		l.window.boundary.cameTooSoon(l.length)
 	}
-	l.window.errors[l.window.best] += l.size / 20
+	if t.logged > l.size { // it counted on quota having returned
+		l.window.errors[l.window.best] += l.size / 20
+	}
 	if l.kind == Continuous || l.unit != headers.Requests {
 		l.caution = min(l.caution+max(t.cost.Amount, l.typical)/2, l.span()/10)
 	}
@@ -114,7 +116,7 @@ func (l *Limit) stampNow(now time.Time, t *Ticket, r headers.Limit) Ticket {
 		l.record(at, charge)
 	}
 	l.bucket.Level(now)
-	return Ticket{call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling}
+	return Ticket{call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling, unread: l.unread}
 }
 
 // readShape updates the size, kind and window from a reading.
@@ -155,18 +157,25 @@ func (l *Limit) neighbours(t Ticket) (earlier, later float64) {
 	return max(0, earlier), max(0, h.upTo(t.at+reorderSpan)-t.logged)
 }
 
+// overtaken returns the cost of the earlier calls that t's may have overtaken.
+func (l *Limit) overtaken(t Ticket) float64 {
+	if t.unread <= 0 {
+		return 0
+	}
+	return clamp(t.logged-t.cost.Amount-l.window.history.upTo(t.at-overtakeSpan), 0, 2*float64(t.unread)*l.typical)
+}
+
 // correctBucket moves the bucket to what the reading implies for now, and returns
 // what others seem to have spent since the last reading.
-func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours, earlier float64) (theirs float64) {
+func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours float64) (theirs float64) {
 	b := l.bucket
 	level, then := b.Level(now), r.Remaining.Value-r.Rounding
 	since := b.rate*(b.filling-t.filling) - l.spentSince(t)
 
 	// Bad news is taken whole. Good news may only mean that the server had not yet
 	// counted something, or that it stamped the reading later than we think.
-	low := min(then+since, then) - earlier - t.held
-	// Of what is held, only as much as refills while the calls run is paid for.
-	high := then + since - max(0, t.held-b.rate*l.latency)
+	high := then + since
+	low := min(high, then) - l.overtaken(t)
 	if then <= 0 {
 		low = math.Inf(-1) // an empty bucket may hide a debt
 		if shortest, _ := timeToFull(0, r); r.Reset.Known && l.refill.misfits == 0 && shortest < 2*l.length {
@@ -203,7 +212,7 @@ func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, la
 	predict := func() float64 { return w.used(shapes[w.best], l.size, w.latest, seen.at, seen.spent) }
 	tolerance := r.Rounding + earlier + later + w.expiring(t.at) + 1
 	costError := 0.3 * btof(l.unit != headers.Requests && !l.chargedLate)
-	if l.last.call == 0 {
+	if w.trial.end == 0 { // the first reading under a window
 		w.trial = seen
 	} else if refused || seen.at-w.trial.at >= l.length/20 || math.Abs(predict()-seen.used) > l.size/10+tolerance {
 		w.judge(l.size, seen, tolerance, costError)
@@ -211,7 +220,7 @@ func (l *Limit) correctWindow(at float64, t Ticket, r headers.Limit, earlier, la
 	l.pickKind(at)
 
 	predicted := predict()
-	low, high := seen.used-later, seen.used+earlier+r.Rounding+w.expiring(t.at)
+	low, high := seen.used-later, seen.used+l.overtaken(t)+r.Rounding+w.expiring(t.at)
 	if !l.chargedLate {
 		high += t.held
 	}
@@ -249,9 +258,9 @@ func (l *Limit) observeStraggler(at float64, t Ticket, r headers.Limit) {
 func (l *Limit) notePeak(t Ticket, r headers.Limit) {
 	w, used := &l.window, l.size-r.Remaining.Value+r.Rounding
 	switch {
-	case t.at > w.peak.at+reorderSpan:
+	case t.at > w.peak.at+overtakeSpan || t.unread == 0 && t.at > w.peak.at:
 		w.peak = anchor{at: t.at, used: used}
-	case t.at >= w.peak.at-reorderSpan:
+	case t.at >= w.peak.at-overtakeSpan:
 		w.peak = anchor{at: max(t.at, w.peak.at), used: max(used, w.peak.used)}
 	}
 	if l.unread == 0 && !l.chargedLate && w.latest.spent == w.history.total && w.latest.at == w.peak.at {

@@ -99,6 +99,7 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 	refusal := bucket.Refusal{
 		Explained: culprit != nil || v.Kind != KindRateLimited,
 		Hint:      min(v.RetryAfter, longestPause),
+		PerSecond: s.requestRate(),
 	}
 	if v.unit == headers.Requests || countsInput(v.unit) {
 		refusal.Unit = v.unit

@@ -84,13 +84,13 @@ func (c *costs) by(r rule, l *load) bucket.Cost {
 		ratios = &c.uncached
 	}
 	cost := bucket.Cost{Amount: scaled(ratios, l), Error: 0.05}
-	if r.input == roughInput {
-		cost.Amount = l.rough + l.stated.input
-	}
 	for kind, estimated := range l.input {
 		if estimated > 0 {
 			cost.Error = max(cost.Error, ratios[kind].doubt())
 		}
+	}
+	if r.input == roughInput {
+		cost.Amount, cost.Error = l.rough+l.stated.input, min(cost.Error/3, 0.2)
 	}
 	switch r.output {
 	case realOutput:

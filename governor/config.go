@@ -13,7 +13,7 @@ import (
 	"github.com/pacer/pacer/governor/store"
 )
 
-// NoRetries, as [Config.MaxRetries], sends each call once.
+// NoRetries is the [Config.MaxRetries] that sends each call once.
 const NoRetries = -1
 
 // Config adjusts a [Governor]. The zero Config is the recommended one.

@@ -61,19 +61,19 @@ func (c Cost) tokens() tokens {
 
 func (t tokens) cost() Cost { return Cost{int(t.input + 0.5), int(t.output + 0.5)} }
 
-func (l *load) add(other *load, sign float64) {
-	l.calls += sign * other.calls
-	l.images += sign * other.images
-	l.input[0] += sign * other.input[0]
-	l.input[1] += sign * other.input[1]
-	l.rough += sign * other.rough
-	l.larger += sign * other.larger
-	l.capped += sign * other.capped
-	l.uncapped += sign * other.uncapped
-	l.maxOutput += sign * other.maxOutput
-	l.generated += sign * other.generated
-	l.stated.input += sign * other.stated.input
-	l.stated.output += sign * other.stated.output
+func (l *load) add(other *load, times float64) {
+	l.calls += times * other.calls
+	l.images += times * other.images
+	l.input[0] += times * other.input[0]
+	l.input[1] += times * other.input[1]
+	l.rough += times * other.rough
+	l.larger += times * other.larger
+	l.capped += times * other.capped
+	l.uncapped += times * other.uncapped
+	l.maxOutput += times * other.maxOutput
+	l.generated += times * other.generated
+	l.stated.input += times * other.stated.input
+	l.stated.output += times * other.stated.output
 }
 
 func (l *load) roughInput() float64 { return l.input[0] + l.input[1] + l.stated.input }

@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	costMemory  = 0.98 // weight that older calls keep at each new one
-	outputGuess = 1024 // tokens held for an answer before any has been seen
+	costMemory    = 0.98    // weight that older calls keep at each new one
+	longestAnswer = 200_000 // tokens; a report of more is not believed
+	outputGuess   = 1024    // tokens held for an answer before any has been seen
 )
 
 // costs turns loads into tokens, by what the scope's calls have really used. Its
@@ -93,7 +94,7 @@ func (c *costs) learn(l *load, u wire.Usage, complete bool) {
 		}
 	}
 	if complete && l.capped+l.uncapped > 0 {
-		c.answers.learn(u.Output)
+		c.answers.learn(min(u.Output, longestAnswer))
 	}
 }
 

@@ -14,7 +14,7 @@ func (s *scope) refusal(reason error, binding string, retryAt time.Time) *Error 
 
 // barLocked returns why c may not join the queue, or nil.
 func (s *scope) barLocked(now time.Time, c *call) *Error {
-	if name := s.exceededBy(c); name != "" {
+	if name := s.exceededBy(now, c); name != "" {
 		return s.refusal(ErrTooLarge, name, time.Time{})
 	}
 	if !c.probe {
@@ -27,7 +27,7 @@ func (s *scope) barLocked(now time.Time, c *call) *Error {
 }
 
 // exceededBy returns the name of a limit that is below c's stated cost.
-func (s *scope) exceededBy(c *call) string {
+func (s *scope) exceededBy(now time.Time, c *call) string {
 	stated := c.load.stated
 	if stated == (tokens{}) {
 		return ""
@@ -40,7 +40,7 @@ func (s *scope) exceededBy(c *call) string {
 		}
 	}
 	for _, l := range s.limits {
-		if size, known := l.model.Size(); known && l.unit != headers.Requests && s.costs.on(l, &c.load).Amount > size {
+		if size, known := l.model.Size(); known && l.unit != headers.Requests && s.costs.on(l, &c.load).Amount > size && !l.model.Stale(now) {
 			return l.name
 		}
 	}
@@ -62,7 +62,7 @@ func (s *scope) pausedLocked(now time.Time) *Error {
 
 // overlongLocked returns why the head of the queue should not wait, or nil.
 func (s *scope) overlongLocked(now time.Time, c *call) *Error {
-	if name := s.exceededBy(c); name != "" {
+	if name := s.exceededBy(now, c); name != "" {
 		return s.refusal(ErrTooLarge, name, time.Time{})
 	}
 	for _, l := range s.limits {
@@ -82,14 +82,24 @@ func (c *call) isImpatient() bool { return !c.deadline.IsZero() || c.scope.g.cfg
 // aheadOf returns the load that goes before c. It counts c's own lane only if c
 // is last in it.
 func (s *scope) aheadOf(c *call) *load {
-	var ahead load
-	lane := c.priority.lane()
-	for i := range lane {
-		ahead.add(&s.waiting[i], 1)
-	}
+	var peers load
 	if c.link.next == nil && c.state == queued {
-		ahead.add(&s.waiting[lane], 1)
-		ahead.add(&c.load, -1)
+		peers = s.waiting[c.priority.lane()]
+		peers.add(&c.load, -1)
+	}
+	return s.withBetters(c, peers)
+}
+
+// withBetters adds to the calls ahead of c in its lane those of higher lanes that
+// are sure to overtake them.
+func (s *scope) withBetters(c *call, ahead load) *load {
+	overtaking := ahead.calls * maxPassed
+	for lane := range c.priority.lane() {
+		if betters := &s.waiting[lane]; betters.calls > 0 {
+			share := min(1, overtaking/betters.calls)
+			ahead.add(betters, share)
+			overtaking -= share * betters.calls
+		}
 	}
 	return &ahead
 }
@@ -144,8 +154,8 @@ func (s *scope) sweepLocked(now time.Time) {
 	if s.impatient == 0 && !s.breaker.open {
 		return
 	}
-	var ahead load
 	for lane := range s.queue.lists {
+		var ahead load
 		for e := s.queue.lists[lane].front; e != nil; {
 			c := e.owner
 			e = e.next
@@ -153,7 +163,7 @@ func (s *scope) sweepLocked(now time.Time) {
 			if s.breaker.open && !c.probe {
 				refusal = s.refusal(ErrCircuitOpen, bindingBreaker, s.breaker.probeAt)
 			} else if c.isImpatient() {
-				refusal = s.foreseeLocked(now, c, &ahead)
+				refusal = s.foreseeLocked(now, c, s.withBetters(c, ahead))
 			}
 			if refusal != nil {
 				s.refuseLocked(c, refusal)

@@ -125,15 +125,16 @@ func (g *Governor) leaveLocked(now time.Time, s *scope) {
 }
 
 func (g *Governor) dropIdleLocked(now time.Time) {
-	for n := g.idle.len; n > 0; n-- {
+	const maxSpared = 64 // or paused scopes could fill memory
+	for n, spared := g.idle.len, 0; n > 0; n-- {
 		s := g.idle.front.owner
 		crowded := g.idle.len > maxIdleScopes
 		if !crowded && now.Sub(s.idleSince) < scopeLifetime {
 			return
 		}
 		g.idle.remove(&s.idle)
-		if !crowded && s.pause.until.After(now) {
-			s.idleSince = now // a pause must outlast its callers
+		if s.pause.until.After(now) && (!crowded || spared < maxSpared) {
+			s.idleSince, spared = now, spared+1 // a pause must outlast its callers
 			g.idle.pushBack(&s.idle, s)
 			continue
 		}

@@ -68,7 +68,7 @@ func (s *scope) recalibrateLocked(now time.Time, c *call, r *response, refused b
 			}
 		}
 		t.limit.seenAt = now
-		if reading.Unit == headers.OutputTokens && r.whole {
+		if reading.Unit == headers.OutputTokens && r.whole && !reading.ResetAt.IsZero() { // as Anthropic stamps it
 			t.deferred = reading
 		} else {
 			s.observeLocked(now, c, t, *reading, refused)
@@ -130,6 +130,9 @@ func (s *scope) followLocked(now time.Time, c *call, first headers.Limit, r rule
 		name: first.Name, unit: first.Unit, seenAt: now, rule: r,
 		model: bucket.NewLimit(s.flight.front.owner.sentAt, now, first, s.g.cfg.Reserve),
 	}
+	// A first deficit somewhat above the input is most likely the output.
+	excess := first.Limit.Value - first.Remaining.Value - c.sentBefore.roughInput()
+	l.trial.decided = excess > c.load.roughInput()/10 && excess < c.expected.output
 	l.ruleUnderWindow()
 	for e := s.flight.front; e != nil; e = e.next {
 		sent := e.owner

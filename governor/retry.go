@@ -39,7 +39,7 @@ func (x *exchange) broke(ctx context.Context, err error) time.Duration {
 		delay = x.delay(0)
 		x.resent, o.resend = true, delay >= 0
 	}
-	o.retry = delay >= 0
+	o.retry, x.failure = delay >= 0, o.failure.Kind
 	x.g.finish(&x.call, nil, o)
 	return delay
 }

@@ -65,7 +65,7 @@ type ruleTrial struct {
 	since   time.Time
 	sent    load // the scope's running total then
 	counted float64
-	decided bool
+	decided bool // the rule rests on evidence
 
 	// Fading sums. Output is counted here when its call ends, but by the server
 	// perhaps earlier, so errors of opposite sign are allowed to cancel in part.
@@ -112,7 +112,7 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 	}
 	// Other users of the key make every rule fit badly; then none is better.
 	switch {
-	case least < 0.5*present && least < 0.12*t.total && present > 0.04*t.total:
+	case least < 0.5*present && least < 0.12*t.total && present > 0.015*t.total:
 		l.rule, t.decided = best, true
 		l.model.Recost()
 	case l.rule.output >= capAdded && present > 0.4*t.total && s.costs.impliedCap == 0 && !s.profile.ReservesOutput:

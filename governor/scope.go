@@ -16,7 +16,7 @@ type Scope struct {
 	Endpoint string `json:"endpoint"` // empty, unless the endpoint has limits of its own
 }
 
-// PerAccount, as [Config.Scope], gives all models and endpoints of an account one
+// PerAccount is a [Config.Scope] that gives all models and endpoints of an account one
 // budget.
 func PerAccount(s Scope) Scope { return Scope{Host: s.Host, Account: s.Account} }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/pacer/pacer/governor/internal/provider"
 	"github.com/pacer/pacer/governor/internal/wire"
 	"github.com/pacer/pacer/headers"
@@ -43,6 +45,7 @@ type exchange struct {
 	out       outgoing
 	stateless bool
 	resent    bool
+	failure   Kind // of the latest attempt
 }
 
 // CloseIdleConnections serves [http.Client.CloseIdleConnections].
@@ -78,6 +81,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return resp, err
 		}
 		last = resp
+		if delay >= longWait {
+			t.g.log(zerolog.InfoLevel, x.call.key).Str("cause", "retry after "+string(x.failure)).Stringer("wait", delay).Msg("a call is waiting")
+		}
 		sleep(ctx, delay)
 	}
 }
@@ -165,6 +171,7 @@ func (x *exchange) failed(resp *http.Response) time.Duration {
 	x.g.finish(&x.call, &head, outcome{retry: delay >= 0})
 
 	v := head.verdict
+	x.failure = v.Kind
 	if v.Temporary || v.Status == http.StatusTooManyRequests || v.Status >= http.StatusInternalServerError || x.call.attempts > 1 {
 		resp.Header.Set("X-Should-Retry", "false")
 		resp.Header.Set(attemptsHeader, strconv.Itoa(x.call.attempts))
