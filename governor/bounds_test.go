@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,6 +55,12 @@ func liveHeap() int {
 
 func TestRequestBodyPastTheLimitGoesThroughUnbuffered(t *testing.T) {
 	const limit = governor.MaxBufferedBody
+	// A buffer that doubles as it grows allocates four times its content, and
+	// under the race detector twice that.
+	grown := 4*limit + megabyte
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		grown *= 2
+	}
 	for name, tc := range map[string]struct {
 		size, length int
 		fill         filler
@@ -62,8 +70,8 @@ func TestRequestBodyPastTheLimitGoesThroughUnbuffered(t *testing.T) {
 		"at the limit":       {limit, limit, 'a', true, limit + megabyte},
 		"nested throughout":  {limit, limit, '[', true, limit + megabyte},
 		"just past it":       {limit + 1, limit + 1, 'a', false, megabyte},
-		"past it, no length": {limit + 1, -1, 'a', false, 5 * limit},
-		"far past it":        {8 * limit, -1, 'a', false, 5 * limit},
+		"past it, no length": {limit + 1, -1, 'a', false, grown},
+		"far past it":        {10 * limit, -1, 'a', false, grown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := serve(func(_ int, req *http.Request) reply {
