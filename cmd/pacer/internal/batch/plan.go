@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/batch/input"
@@ -27,9 +29,9 @@ type plan struct {
 	moves store.Moves
 	kept  int // results whose rows are not in the input
 
-	// twins lists, for each request that lacks an answer, the rows that make it.
-	// It is nil unless the job deduplicates.
-	twins map[input.Hash][]int32
+	// byRequest lists the rows that lacked an answer at the start, with identical
+	// requests side by side. It is empty unless the job deduplicates.
+	byRequest []int32
 }
 
 // newPlan reads the input, and the results if there is a store.
@@ -47,14 +49,27 @@ func newPlan(cfg Config, results *store.Store) (*plan, error) {
 		return nil, err
 	}
 	if cfg.Dedupe {
-		p.twins = map[input.Hash][]int32{}
-		for i, e := range file.Entries {
-			if p.state[i] != answered {
-				p.twins[e.Hash] = append(p.twins[e.Hash], int32(i))
+		for i, state := range p.state {
+			if state != answered {
+				p.byRequest = append(p.byRequest, int32(i))
 			}
 		}
+		slices.SortFunc(p.byRequest, func(a, b int32) int {
+			return cmp.Or(p.compareRequest(a, file.Entries[b].Hash), cmp.Compare(a, b))
+		})
 	}
 	return p, nil
+}
+
+func (p *plan) compareRequest(row int32, h input.Hash) int {
+	return bytes.Compare(p.file.Entries[row].Hash[:], h[:])
+}
+
+// twins returns the rows that are to share one answer to a request. The first is sent.
+func (p *plan) twins(h input.Hash) []int32 {
+	start := sort.Search(len(p.byRequest), func(i int) bool { return p.compareRequest(p.byRequest[i], h) >= 0 })
+	rest := p.byRequest[start:]
+	return rest[:sort.Search(len(rest), func(i int) bool { return p.compareRequest(rest[i], h) > 0 })]
 }
 
 // rowOf returns the row that has a record's id and content.
@@ -161,24 +176,23 @@ func (p *plan) settle(orphans []orphan) {
 	slices.SortFunc(p.moves.Stale, store.Span.Compare)
 }
 
-// reuse hands over each stored answer that identical rows still lack.
+// reuse hands over each stored answer that identical rows still lack. use must
+// mark them as answered.
 func (p *plan) reuse(results *store.Store, use func(twins []int32, answer store.Stored) error) error {
-	if len(p.twins) == 0 {
+	if len(p.byRequest) == 0 {
 		return nil
 	}
 	return results.Scan(store.Answers, func(r store.Stored) error {
-		twins := p.twins[r.Hash]
-		if twins == nil {
-			return nil
+		if twins := p.twins(r.Hash); len(twins) > 0 && p.state[twins[0]] != answered {
+			return use(twins, r)
 		}
-		delete(p.twins, r.Hash)
-		return use(twins, r)
+		return nil
 	})
 }
 
 // followers returns the other rows that share the outcome of row i.
 func (p *plan) followers(i int32) []int32 {
-	if twins := p.twins[p.file.Entries[i].Hash]; len(twins) > 1 {
+	if twins := p.twins(p.file.Entries[i].Hash); len(twins) > 1 {
 		return twins[1:]
 	}
 	return nil
@@ -190,7 +204,7 @@ func (p *plan) queue(limit int) (fresh, again []int32, held int) {
 	for i, state := range p.state {
 		switch {
 		case state == answered:
-		case p.twins != nil && p.twins[p.file.Entries[i].Hash][0] != int32(i):
+		case len(p.byRequest) > 0 && p.twins(p.file.Entries[i].Hash)[0] != int32(i):
 		case state == untried:
 			fresh = append(fresh, int32(i))
 		default:

@@ -188,10 +188,10 @@ func TestDedupe(t *testing.T) {
 		r.Dedupe = true
 		r.mustRun(job...)
 		r.want("sent", r.sent, "x", "y")
-		r.mustRun(append(job, `{"custom_id":"4","prompt":"y"}`)...)
+		r.mustRun(append(job, `{"custom_id":"4","prompt":"x"}`)...)
 		r.want("sent", r.sent)
 		r.want("answers", r.column("out.jsonl", "[custom_id,response.body.text,deduplicated]"),
-			`["1","x"]`, `["2","y"]`, `["3","x",true]`, `["4","y",true]`)
+			`["1","x"]`, `["2","y"]`, `["3","x",true]`, `["4","x",true]`)
 	})
 	simulate(t, func(r *rig) {
 		r.mustRun(job...)

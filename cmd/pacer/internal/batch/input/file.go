@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"hash/maphash"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -201,6 +202,11 @@ func (f *File) add(id ID, e Entry) error {
 			ErrUnusable, gjson.Parse(string(id)).Str, f.Entries[first].Line, e.Line)
 	}
 	f.byID[key] = int32(len(f.Entries))
+	if n := len(f.Entries); n == cap(f.Entries) && n > 0 {
+		// Growing straight to the likely size leaves far less garbage than append's steps.
+		likely := float64(n) * float64(f.source.Size()) / float64(e.offset)
+		f.Entries = slices.Grow(f.Entries, int(min(1.05*likely, 16*float64(n)))-n)
+	}
 	f.Entries = append(f.Entries, e)
 	return nil
 }
