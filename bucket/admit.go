@@ -102,10 +102,13 @@ func (l *Limit) waitForBucket(now time.Time, c Cost, unconfirmed float64) float6
 	b, at, span := l.bucket, l.clock(now), l.span()
 	unseen := l.crowd.unseen(unconfirmed, at-l.last.at, b.rate)
 	margin := baseMargin*span + min(0.7*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
+	if c.Error > 0 && c.Held == 0 {
+		margin += c.Amount * (0.05 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
+	}
 	if l.crowd.insists(at) {
 		unseen = 0
 	}
-	unseen += l.ungenerated(at, unconfirmed)
+	unseen += l.ungenerated(at)
 	kept := l.reserve*l.size + unseen
 	need := c.Amount + margin + kept
 	if c.Amount > l.size {
@@ -151,12 +154,14 @@ func (l *Limit) waitForWindow(now time.Time, c Cost, unconfirmed float64) float6
 // ungenerated returns the part of the held output that the level does not allow
 // for. A reading shows only what has been generated, and in a steady flow the rest
 // is paid for by the refill while it is generated.
-func (l *Limit) ungenerated(at, unconfirmed float64) float64 {
-	if l.last.held == 0 || l.chargedLate {
+func (l *Limit) ungenerated(at float64) float64 {
+	if l.chargedLate {
 		return 0
 	}
-	since := l.last.held * min(1, 1.5*(at-l.last.at)/max(l.latency, 1e-3))
-	return max(0, since-unconfirmed, min(l.held, l.last.held)-l.bucket.rate*l.latency*0.8)
+	crowd := 1 + l.crowd.company()
+	generated := l.last.held * min(1, 1.5*(at-l.last.at)/max(l.latency, 1e-3))
+	flowing := l.held*crowd - (l.heldEver - l.last.heldEver) // later holds are in the level
+	return max(0, generated-(l.heldEver-l.last.heldEver), flowing-0.8*l.bucket.rate*l.latency)
 }
 
 // doubt is the margin against low estimates, whose errors partly cancel.

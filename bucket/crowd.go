@@ -23,6 +23,7 @@ const (
 type crowd struct {
 	at                    float64 // of the last reading
 	ours, theirs, elapsed float64 // fading sums
+	jitter                float64
 	ratio                 float64 // their spending per unit of ours
 	hunch                 float64 // the same, guessed from a first reading that was not full
 	heat                  float64 // 0 alone, 1 in clear company; cools in five minutes
@@ -37,7 +38,7 @@ type crowd struct {
 // first takes in a first reading. It cannot tell company from our own earlier
 // spending, so it only makes us wary until the next ones.
 func (c *crowd) first(at, ours, theirs, noise float64) {
-	if c.at = at; math.Abs(theirs) > noise+ours/2 {
+	if c.at = at; theirs > noise+ours/2 {
 		c.misfits = enoughMisfits
 	}
 	c.hunch = clamp(2*(theirs-noise+1)/max(ours, 1e-9), 0, 20)
@@ -49,12 +50,15 @@ func (c *crowd) first(at, ours, theirs, noise float64) {
 func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	gap := max(0, at-c.at)
 	keep := max(math.Exp(-gap/crowdMemory), 0.8)
+	// Others never give back, so a negative reading shows how noisy readings are.
+	c.jitter = max(c.jitter*keep, -theirs)
+	noise = max(noise, c.jitter)
 	c.at = at
 	c.ours = max(0, c.ours*keep+ours)
 	c.theirs = max(c.theirs*keep+theirs, -noise-c.ours/10)
 	c.elapsed = c.elapsed*keep + gap
 	c.ratio = clamp((c.theirs-noise)/max(c.ours, 1e-9), 0, 500)
-	if c.misfits++; math.Abs(c.theirs) <= noise+c.ours/12 {
+	if c.misfits++; c.theirs <= noise+c.ours/12 && c.misfits <= enoughMisfits {
 		c.misfits = 0
 	}
 	if c.hunch *= 0.9; theirs <= noise {
@@ -103,8 +107,5 @@ func (c *crowd) wait(now, share, rate float64) float64 {
 		allowed = max(allowed, rate/4)
 	}
 	c.owed, c.owedAt = max(0, c.owed-allowed*(now-c.owedAt)), now
-	if wait := c.owed / allowed; c.low && !c.insists(now) {
-		return min(wait, 2) // look again
-	}
-	return c.owed / allowed
+	return min(c.owed/allowed, 2) // the level may rise meanwhile, and the rate with it
 }

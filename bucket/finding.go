@@ -59,7 +59,7 @@ func (h *Hidden) measure(elapsed float64) {
 	}
 	calls := rate[inCalls] * elapsed
 	ahead := max(0, rate[h.unit]-was.start) * elapsed / h.perCall() // calls by which our start lagged
-	if calls >= 20 && h.burst >= 20*h.perCall() { // a limit on tokens has to hold many calls
+	if calls >= 20 && h.burst >= 20*h.perCall() {                   // a limit on tokens has to hold many calls
 		h.chooseUnit(rate, 1/calls+0.005, 0)
 	}
 	one, low := h.perCall(), rate[h.unit]

@@ -42,8 +42,11 @@ type Limit struct {
 	unread    int     // calls of which nothing has been heard
 	blockedAt float64 // when a window last had no room
 	calls     uint64
-	spent     float64  // running total of charges
-	held      float64  // charged for calls in flight, perhaps not yet by the server
+	spent     float64 // running total of charges
+	held      float64 // charged for calls in flight, perhaps not yet by the server
+	taken     float64 // likewise, but reserved by the server
+	stamps    stamps
+	heldEver  float64  // running total of held
 	refunds   []refund // of calls after the last reading
 	latency   float64  // recent mean seconds from charge to settlement
 	rounding  float64
@@ -79,17 +82,18 @@ func (c Cost) unseen() float64 { return c.Held * btof(!c.Taken) }
 
 // Ticket ties a call's response to the state in which it was sent.
 type Ticket struct {
-	cost    Cost
-	call    uint64
-	at      float64
-	spent   float64
-	logged  float64 // spent, without settlements
-	held    float64
-	filling float64
-	unread  int     // earlier calls of which nothing had been heard
-	drop    float64 // by how much its reading was below the one before
-	read    bool
-	settled bool
+	cost     Cost
+	call     uint64
+	at       float64
+	spent    float64
+	logged   float64 // spent, without settlements
+	held     float64
+	heldEver float64
+	filling  float64
+	unread   int     // earlier calls of which nothing had been heard
+	drop     float64 // by how much its reading was below the one before
+	read     bool
+	settled  bool
 }
 
 // NewLimit starts to follow a limit from its first reading, which must have a
@@ -115,6 +119,12 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 // ChargedLate reports whether the server counts a call, output included, only
 // when it completes.
 func (l *Limit) ChargedLate() bool { return l.chargedLate }
+
+// Company returns how much others seem to spend on the limit for each unit that we do.
+func (l *Limit) Company() float64 { return l.crowd.company() }
+
+// Expect warns the Limit of company that another limit has shown.
+func (l *Limit) Expect(company float64) { l.crowd.hunch = max(l.crowd.hunch, company) }
 
 // Fits reports whether our own charges explain the recent readings.
 func (l *Limit) Fits() bool { return l.crowd.misfits < enoughMisfits }
@@ -153,11 +163,12 @@ func (l *Limit) Charge(now time.Time, c Cost) Ticket {
 	}
 	l.calls++
 	l.unread++
-	l.held += c.unseen()
+	l.held, l.taken = l.held+c.unseen(), l.taken+c.Held-c.unseen()
+	l.heldEver += c.unseen()
 	l.typical += (c.Amount - l.typical) / float64(min(l.calls, 32))
 	l.crowd.owed += c.Amount
 	l.checkedAt = at
-	return Ticket{cost: c, call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling, unread: l.unread - 1}
+	return Ticket{cost: c, call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, heldEver: l.heldEver, filling: l.bucket.filling, unread: l.unread - 1}
 }
 
 // Refund gives back the charge of a call that the server did not take.
@@ -169,9 +180,7 @@ func (l *Limit) Refund(now time.Time, t *Ticket) {
 	if t.call > l.last.call {
 		l.refunds = append(l.refunds[max(0, len(l.refunds)-maxRefunds):], refund{t.call, t.cost.Amount})
 	}
-	l.hear(t)
-	t.settled = true
-	l.held = max(0, l.held-t.cost.unseen())
+	l.end(t)
 	l.bucket.Charge(now, -t.cost.Amount)
 }
 
@@ -183,9 +192,7 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 	if t.settled {
 		return 0
 	}
-	l.hear(t)
-	t.settled = true
-	l.held = max(0, l.held-t.cost.unseen())
+	l.end(t)
 	l.latency += (l.clock(now) - t.at - l.latency) * (0.1 + 0.9*btof(l.latency == 0))
 	if l.unit == headers.Tokens && l.refill.fits == 0 && output > 0 && t.drop == input+output {
 		// Only a count taken at completion can include the output to the token.
@@ -224,6 +231,12 @@ func (l *Limit) spentBetween(from, to Ticket) float64 {
 
 func (l *Limit) spentSince(t Ticket) float64 {
 	return l.spentBetween(t, Ticket{call: l.calls, spent: l.spent})
+}
+
+func (l *Limit) end(t *Ticket) {
+	l.hear(t)
+	t.settled = true
+	l.held, l.taken = max(0, l.held-t.cost.unseen()), max(0, l.taken-t.cost.Held+t.cost.unseen())
 }
 
 func (l *Limit) hear(t *Ticket) {

@@ -24,7 +24,9 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	l.hear(t)
 	t.read, t.drop, l.newest = true, l.newest-r.Remaining.Value, r.Remaining.Value
 	seen := *t
-	if reading.AtEnd || l.chargedLate || l.stampedNearEnd(at-t.at, r) {
+	if ago, known := l.stampedAgo(at-t.at, r); known && !reading.AtEnd {
+		seen = l.ticketAgo(now, *t, ago)
+	} else if reading.AtEnd || l.chargedLate || l.stampedAtEnd(now, *t, r) {
 		seen = l.stampNow(now, t, r)
 	}
 	if seen.at < l.last.at || seen.at == l.last.at && seen.call < l.last.call {
@@ -60,6 +62,9 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 		counted, ok = ours+theirs, true
 	}
 	noise := 2*r.Rounding + 1 + earlier + later + seen.held/3 + t.cost.Amount*btof(t.cost.Taken)
+	if l.unit != headers.Requests && l.unit != headers.OutputTokens {
+		noise += t.cost.Error / 2 * math.Sqrt(l.typical*(l.crowd.ours+max(ours, 0)))
+	}
 	resized := l.sizeStated && l.size != oldSize
 	switch {
 	case first:
@@ -94,14 +99,59 @@ func (l *Limit) Exhausted(t *Ticket) {
 // that the old rule's errors are not taken for a crowd.
 func (l *Limit) Recost() { l.crowd = crowd{at: l.crowd.at, hunch: l.crowd.ratio} }
 
-// stampedNearEnd reports whether a reading was taken nearer to the end of its call
-// than to the start. A bucket's absolute reset, less the time to refill its
+// stampedAgo returns how many seconds ago a reading was taken, if that was well
+// after its call was sent. A bucket's absolute reset, less the time to refill its
 // deficit, gives the moment away.
-func (l *Limit) stampedNearEnd(age float64, r headers.Limit) bool {
-	if r.ResetAt.IsZero() || l.kind != Continuous || age < 4 || r.Remaining.Value <= r.Rounding {
+func (l *Limit) stampedAgo(age float64, r headers.Limit) (ago float64, known bool) {
+	if r.ResetAt.IsZero() || l.kind != Continuous || l.chargedLate || r.Remaining.Value <= r.Rounding {
+		return 0, false
+	}
+	ago = max(0, (l.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds())
+	return ago, ago < age-3-r.Rounding/l.bucket.rate
+}
+
+// ticketAgo returns the ticket of a call sent so many seconds ago, but after t's.
+func (l *Limit) ticketAgo(now time.Time, t Ticket, ago float64) Ticket {
+	l.bucket.Level(now)
+	h := &l.window.history
+	t.at = l.clock(now) - ago
+	t.logged = max(t.logged, h.upTo(t.at))
+	t.spent, t.filling = l.spent-(h.total-t.logged), max(t.filling, l.bucket.filling-ago)
+	t.cost, t.unread = Cost{}, l.unread
+	return t
+}
+
+// stamps weighs the two moments at which a bucket's readings may have been taken.
+// Under the right one, remaining plus what we had spent, less what had refilled,
+// is the same in every reading.
+type stamps struct{ start, end stampFit }
+
+type stampFit struct{ last, scatter float64 }
+
+func (f *stampFit) note(datum, rounding float64) {
+	if f.scatter > 0 {
+		f.scatter = f.scatter*0.95 + math.Abs(datum-f.last)
+	}
+	f.last, f.scatter = datum, f.scatter+rounding+1
+}
+
+// stampedAtEnd reports whether readings fit the end of their calls much better
+// than the start.
+func (l *Limit) stampedAtEnd(now time.Time, t Ticket, r headers.Limit) bool {
+	b, s := l.bucket, &l.stamps
+	if l.kind != Continuous || l.clock(now)-t.at < 1 {
 		return false
 	}
-	return (l.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds() < age/2
+	if b.Level(now); r.Remaining.Value > r.Rounding {
+		s.start.note(r.Remaining.Value+t.spent-b.rate*t.filling, r.Rounding)
+		s.end.note(r.Remaining.Value+l.spent-b.rate*b.filling, r.Rounding)
+	}
+	return s.end.scatter < 0.7*s.start.scatter
+}
+
+// gainSince returns by how much a bucket has risen since t's call was charged.
+func (l *Limit) gainSince(t Ticket) float64 {
+	return l.bucket.rate*(l.bucket.filling-t.filling) - l.spentSince(t)
 }
 
 // stampNow returns the ticket of a call sent this instant, which is what a count
@@ -116,7 +166,7 @@ func (l *Limit) stampNow(now time.Time, t *Ticket, r headers.Limit) Ticket {
 		l.record(at, charge)
 	}
 	l.bucket.Level(now)
-	return Ticket{call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, filling: l.bucket.filling, unread: l.unread}
+	return Ticket{call: l.calls, at: at, spent: l.spent, logged: l.window.history.total, held: l.held, heldEver: l.heldEver, filling: l.bucket.filling, unread: l.unread}
 }
 
 // readShape updates the size, kind and window from a reading.
@@ -170,17 +220,24 @@ func (l *Limit) overtaken(t Ticket) float64 {
 func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours float64) (theirs float64) {
 	b := l.bucket
 	level, then := b.Level(now), r.Remaining.Value-r.Rounding
-	since := b.rate*(b.filling-t.filling) - l.spentSince(t)
+	since := l.gainSince(t)
 
 	// Bad news is taken whole. Good news may only mean that the server had not yet
 	// counted something, or that it stamped the reading later than we think.
 	high := then + since
-	low := min(high, then) - l.overtaken(t)
+	low := min(high, then)
+	if !r.ResetAt.IsZero() || l.stamps.start.scatter < 0.7*l.stamps.end.scatter {
+		low = max(low, high-b.rate*btof(!r.ResetAt.IsZero())*2) // we know when it was stamped
+	}
+	low -= l.overtaken(t)
 	if then <= 0 {
 		low = math.Inf(-1) // an empty bucket may hide a debt
 		if shortest, _ := timeToFull(0, r); r.Reset.Known && l.refill.misfits == 0 && shortest < 2*l.length {
 			high = min(high, l.size-b.rate*shortest+since)
 		}
+	}
+	if l.taken > 0 && high-level > 0.6*l.taken+r.Rounding {
+		l.crowd.misfits = enoughMisfits // too much is left for a server that reserves
 	}
 	b.set(now, clamp(level, low, high))
 	return l.remaining - r.Remaining.Value + b.rate*(t.filling-l.last.filling) - ours

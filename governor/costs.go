@@ -74,8 +74,8 @@ func (a *answers) hold(inFlight int) float64 {
 		return outputGuess
 	}
 	mean := a.sum / a.weight
-	lean := 1/float64(a.seen) + float64(max(0, inFlight-a.seen))/2
-	return (a.sum + lean*max(mean, min(4*a.longest, outputGuess))) / (a.weight + lean)
+	lean := 1/float64(a.seen) + float64(max(0, inFlight-a.seen))/3
+	return (a.sum + lean*max(mean, min(3*a.longest, 5*mean, outputGuess))) / (a.weight + lean)
 }
 
 // doubt is two standard deviations, as a share of the mean.

@@ -108,7 +108,8 @@ func (s *scope) headLocked() *call {
 // has just opened for this scope, the first call may pass it.
 func (s *scope) pumpLocked(now time.Time, opened *gate) {
 	for c := s.headLocked(); c != nil; c = s.headLocked() {
-		if wait, binding := s.waitLocked(now, c); wait > 0 {
+		wait, binding := s.waitLocked(now, c)
+		if wait = s.g.fleet.withHeadStart(now, c, wait); wait > 0 {
 			if refusal := s.overlongLocked(now, c); refusal != nil {
 				s.refuseLocked(c, refusal)
 				continue

@@ -74,6 +74,14 @@ func (s *scope) recalibrateLocked(now time.Time, c *call, r *response, refused b
 			s.observeLocked(now, c, t, *reading, refused)
 		}
 	}
+	// Requests are counted exactly, so they show company soonest.
+	if t := c.ticketFor(string(headers.Requests)); t != nil && t.limit.model.Company() > 1 {
+		for _, l := range s.limits {
+			if l != t.limit {
+				l.model.Expect(t.limit.model.Company())
+			}
+		}
+	}
 	if r.status < 300 {
 		s.dropLimitsLocked(func(l *reported) bool { return now.Sub(l.seenAt) > limitLifetime })
 	}
