@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/governor/store"
 )
 
@@ -34,6 +35,15 @@ type heldGrant struct {
 
 func (h *heldGrant) valid(now time.Time) bool { return h != nil && !now.After(h.until) }
 
+// withHeadStart shortens c's wait in its scope by the time that booking takes, which
+// would otherwise lower the scope's pace. A nil fleet leaves it as it is.
+func (f *fleet) withHeadStart(now time.Time, c *call, wait time.Duration) time.Duration {
+	if f == nil || f.down || wait == bucket.Forever || c.grant.valid(now) || c.scope.pause.until.After(now) {
+		return wait
+	}
+	return wait - min(f.roundTrip, grantLifetime)
+}
+
 // bookLocked books c's turn and waits for it, with the lock released. If all goes
 // well, c is then in flight. Otherwise it is refused, or ready to rejoin the queue.
 func (g *Governor) bookLocked(ctx context.Context, now time.Time, c *call) time.Time {
@@ -52,8 +62,8 @@ func (g *Governor) bookLocked(ctx context.Context, now time.Time, c *call) time.
 	}
 	// While there is room, more and more calls go to the Store at once. Otherwise
 	// one does, so that processes take turns.
-	if waited || c.state != inFlight {
-		sh.width = 1
+	if c.state != inFlight {
+		sh.width = max(1, sh.width-1)
 	}
 	if c.state == between && c.refusal == nil && ctx.Err() == nil {
 		s.enqueueLocked(now, c)
@@ -96,12 +106,19 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 			c.refusal = s.refusal(ErrPaused, bindingFleet, now.Add(grant.Wait))
 		}
 	case store.StillCold:
-		wait := min(max(now.Sub(c.queuedAt)/2, coldGap), maxColdWait)
-		if c.refusal = s.tooLong(now, c, wait, bindingFirstAnswer); c.refusal == nil {
-			now = s.restLocked(ctx, now, wait)
-		}
+		now = s.comeBackLocked(ctx, now, c, min(max(now.Sub(c.queuedAt)/2, coldGap), maxColdWait), bindingFirstAnswer)
+	case store.Recovering:
+		now = s.comeBackLocked(ctx, now, c, grant.Wait, bindingFleet)
 	}
 	return now, waited // the queue waits out a pause
+}
+
+// comeBackLocked waits until c may ask again, unless it cannot wait so long.
+func (s *scope) comeBackLocked(ctx context.Context, now time.Time, c *call, wait time.Duration, binding string) time.Time {
+	if c.refusal = s.tooLong(now, c, wait, binding); c.refusal != nil {
+		return now
+	}
+	return s.restLocked(ctx, now, wait)
 }
 
 // predictLocked asks the Store, and matches its predictions to the reported limits.

@@ -180,7 +180,11 @@ func (l *reported) refill() float64 {
 // sharedFloor returns the level that the fleet keeps l above.
 func (l *reported) sharedFloor(reserve float64) float64 {
 	size, _ := l.model.Size()
-	return reserve*size + sharedMargin*(1-reserve)*min(size, 60*l.refill())
+	margin := sharedMargin
+	if l.unit == headers.OutputTokens {
+		margin *= 2.5 // every cost is a guess, and each process has seen few answers
+	}
+	return reserve*size + margin*(1-reserve)*min(size, 60*l.refill())
 }
 
 func pacedBucket(name string, rate, cost float64) store.Bucket {

@@ -3,6 +3,7 @@
 -- store.go puts the names in capitals before this text.
 local accountKey, processesKey, scopeKey = KEYS[1], KEYS[2], KEYS[3]
 local b = cjson.decode(ARGV[1])
+local GRAIN = 250e3 -- expiry and presence are renewed only when they lag by this much
 local max, min = math.max, math.min
 
 local time = redis.call('TIME')
@@ -112,12 +113,14 @@ local function charges(pace)
   return named, own, wide
 end
 
+-- Returns the waits until all of the ledgers have room, and until the first has.
 local function roomIn(ledgers)
-  local wait = 0
+  local all, first = 0, FOREVER
   for _, l in ipairs(ledgers) do
-    wait = max(wait, l.at - now + math.ceil(max(0, min(l.need, l.size) - l.level) / l.rate * 1e6))
+    local wait = min(l.at - now + math.ceil(max(0, min(l.need, l.size) - l.level) / l.rate * 1e6), FOREVER)
+    all, first = max(all, wait), min(first, wait)
   end
-  return min(wait, FOREVER)
+  return all, first
 end
 
 local function take(ledgers, wait)
@@ -130,9 +133,10 @@ end
 
 local function book(own, wide)
   local ownWait = roomIn(own)
-  local wait = max(ownWait, roomIn(wide))
+  local wideWait, firstWide = roomIn(wide)
+  local wait = max(ownWait, wideWait)
   if b.Patience > 0 and wait > micros(b.Patience) then return 'too late', wait end
-  if ownWait > 0 and #wide > 0 then
+  if firstWide < ownWait then
     take(own, ownWait)
     return 'booked in scope', ownWait
   end
@@ -157,7 +161,7 @@ end
 
 local function keep(key, untilTime)
   local millis = math.ceil((untilTime - now) / 1000)
-  if redis.call('PTTL', key) < millis then redis.call('PEXPIRE', key, whole(millis)) end
+  if redis.call('PTTL', key) < millis - GRAIN / 1000 then redis.call('PEXPIRE', key, whole(millis)) end
 end
 
 local presentUntil = redis.call('ZSCORE', processesKey, b.Process)
@@ -197,16 +201,18 @@ for _, l in ipairs(named) do save(l) end
 redis.call('HSET', scopeKey, 'warm', warm and 1 or 0, 'cold', whole(coldUntil),
   'paused', whole(pausedUntil > now and pausedUntil or 0), 'calls', whole(calls))
 
-redis.call('ZADD', processesKey, whole(max(tonumber(presentUntil or 0), turn + PRESENCE)), b.Process)
-redis.call('ZREMRANGEBYSCORE', processesKey, 0, whole(now))
+if tonumber(presentUntil or 0) < turn + PRESENCE - GRAIN then
+  redis.call('ZADD', processesKey, whole(turn + PRESENCE), b.Process)
+  redis.call('ZREMRANGEBYSCORE', processesKey, 0, whole(now))
+end
 local processes = max(redis.call('ZCARD', processesKey), now < resume + PRESENCE and fleet or 0)
 for _, key in ipairs(KEYS) do keep(key, max(turn, pausedUntil) + LIFETIME) end
 
--- Numbers go as text, since Redis would cut them to integers.
-local reply = {outcome, whole(wait), whole(pausedUntil - now), whole(processes), whole(resume), whole(calls), whole(now - pace.at),
-  whole(pace.version), whole(pace.rest), exact(pace.rate), whole(pace.doubling)}
+-- Fractions go as text, since Redis would cut them to integers.
+local reply = {outcome, wait, pausedUntil - now, processes, resume, calls, now - pace.at,
+  pace.version, pace.rest, exact(pace.rate), pace.doubling}
 for _, l in ipairs(named) do
-  table.insert(reply, whole(l.serial))
+  table.insert(reply, l.serial)
   table.insert(reply, exact(l.level))
   table.insert(reply, exact(l.corrected))
 end

@@ -122,7 +122,8 @@ func book(now time.Time, patience time.Duration, own, wide []charge) (Outcome, t
 	if patience > 0 && wait > patience {
 		return TooLate, wait
 	}
-	if ownWait := roomIn(now, own); ownWait > 0 && len(wide) > 0 {
+	ownWait := roomIn(now, own)
+	if slices.ContainsFunc(wide, func(c charge) bool { return c.roomIn(now) < ownWait }) {
 		outcome, all, wait = BookedInScope, own, ownWait
 	}
 	for _, c := range all {
@@ -135,7 +136,11 @@ func book(now time.Time, patience time.Duration, own, wide []charge) (Outcome, t
 
 func roomIn(now time.Time, charges []charge) (wait time.Duration) {
 	for _, c := range charges {
-		wait = max(wait, max(0, c.bookedUntil.Sub(now))+c.tokens.Wait(now, min(c.need, c.size)))
+		wait = max(wait, c.roomIn(now))
 	}
-	return min(wait, bucket.Forever)
+	return wait
+}
+
+func (c charge) roomIn(now time.Time) time.Duration {
+	return min(max(0, c.bookedUntil.Sub(now))+c.tokens.Wait(now, min(c.need, c.size)), bucket.Forever)
 }
