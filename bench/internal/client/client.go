@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/bench/internal/limiter"
 	"github.com/pacer/pacer/governor"
+	"github.com/pacer/pacer/governor/store"
 )
 
 // A Client is a way of sending calls to a limited server.
@@ -29,6 +30,7 @@ type Brief struct {
 	MeanOutput  int // tokens charged for an average answer
 	Processes   int
 	Reserve     float64
+	Shared      bool // the processes may use a store
 }
 
 type costKey struct{}
@@ -39,7 +41,7 @@ func WithCost(ctx context.Context, cost limiter.Cost) context.Context {
 	return context.WithValue(ctx, costKey{}, cost)
 }
 
-// Pacer is the governor with the zero Config, but for a scenario's reserve.
+// Pacer is the governor with the zero Config, but for a scenario's reserve and store.
 var Pacer = Governed("pacer", func() governor.Config { return governor.Config{} })
 
 // Governed returns a client that gives each process a governor of its own. It calls
@@ -47,6 +49,9 @@ var Pacer = Governed("pacer", func() governor.Config { return governor.Config{} 
 func Governed(name string, config func() governor.Config) Client {
 	return Client{Name: name, Fleet: func(b Brief) Process {
 		shared := config()
+		if b.Shared {
+			shared.Store = new(store.Memory)
+		}
 		return func(network http.RoundTripper, log zerolog.Logger) (http.RoundTripper, error) {
 			cfg := shared
 			cfg.Reserve, cfg.Logger = b.Reserve, log

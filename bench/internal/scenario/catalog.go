@@ -19,6 +19,8 @@ var (
 	Recovery = Target{Kind: "Recovery", Speed: 95, Refusals: 1, Recovery: Grace}
 	Fleets   = Target{Kind: "Fleets", Speed: 95, Refusals: 0.1}
 	Crowds   = Target{Kind: "Fleets of 100"}
+	Stored   = Target{Kind: "Fleets of 200 with a store", Speed: 95, Refusals: 0.1}
+	Blind    = Target{Kind: "Fleets without headers"}
 )
 
 const (

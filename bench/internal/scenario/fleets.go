@@ -37,7 +37,27 @@ func fleets(w workload.Workload) []Scenario {
 	}
 	l.target = Crowds
 	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), 100, 4)
+	l.addStored(w)
 	return l.all
+}
+
+// addStored adds fleets that book their calls in one store.
+func (l *list) addStored(w workload.Workload) {
+	const largePace = 10 * pace
+	fleet := func(processes, workers int, shared bool) func(*Scenario) {
+		return func(s *Scenario) { s.Processes, s.Workers, s.Shared = processes, workers, shared }
+	}
+	l.target = Stored
+	l.add("store/200/requests", provider(governortest.OpenAI, w, limiter.Requests, largePace), fleet(200, 4, true))
+	l.add("store/200/tokens", provider(governortest.OpenAI, w, limiter.Tokens, largePace), fleet(200, 4, true))
+	l.add("store/200/output", provider(governortest.Anthropic, w, limiter.Output, largePace), fleet(200, 4, true))
+
+	l.target = Blind
+	for _, a := range []algorithm{bucket, fixed, sliding} {
+		silent := ruled(w, limiter.Silent, calls(pace, time.Minute, a.Algorithm, nil))
+		l.add("silent/"+a.name+"/apart", silent, fleet(20, 12, false))
+		l.add("silent/"+a.name+"/store", silent, fleet(20, 12, true))
+	}
 }
 
 func (l *list) addFleet(s Scenario, processes, workers int) {

@@ -104,6 +104,7 @@ type Fleet struct {
 	Stagger   time.Duration // between their starts
 	HalfStop  time.Duration // if set, when half of them take no more work
 	Reserve   float64       // the share of each limit that they are told to leave
+	Shared    bool          // governors book their calls in one store
 	Neighbour *Neighbour
 }
 

@@ -130,7 +130,7 @@ func (t *trial) horizon() time.Duration {
 
 func (t *trial) processes(c client.Client) ([]http.RoundTripper, error) {
 	p := t.plan
-	brief := client.Brief{Rules: p.Rules(), Concurrency: p.Policy.Concurrency, Processes: p.Processes, Reserve: p.Reserve}
+	brief := client.Brief{Rules: p.Rules(), Concurrency: p.Policy.Concurrency, Processes: p.Processes, Reserve: p.Reserve, Shared: p.Shared}
 	for _, call := range p.Calls {
 		brief.MeanOutput += call.Cost.Output
 	}
