@@ -54,7 +54,8 @@ local function update(given)
     level = min(given.Level, given.Size), at = now, floor = 0, usual = 0, perInput = 0, serial = now, seen = now, corrected = 0}
   charge(l, now, 0)
   if not given.AtLeast or given.Rate > l.rate then
-    l.size, l.rate, l.level = given.Size, given.Rate, min(l.level, given.Size)
+    l.rate = max(given.Rate, given.Size == l.size and l.rate / 2 or 0)
+    l.size, l.level = given.Size, min(l.level, given.Size)
   end
   correct(l, -given.Extra)
   if given.Cost > 0 then
@@ -69,7 +70,7 @@ local function update(given)
     miss = min(miss, miss * min(1, (seen.Serial - l.seen) / BELIEF))
     l.seen = seen.Serial
   elseif given.Lower then
-    miss = min(0, given.Level - l.level)
+    miss = min(0, given.Level + l.rate * (l.at - now) / 1e6 - l.level)
   end
   correct(l, miss)
   l.need, l.cost = given.Need, given.Cost

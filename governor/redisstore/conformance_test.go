@@ -156,7 +156,7 @@ func randomBooking(r *rand.Rand, seen store.Prediction) store.Booking {
 	cost := 100 * r.Float64()
 	b.Buckets = []store.Bucket{
 		{
-			Name: "deep", Size: float64(500 - 100*rarely(10)), Rate: float64(40 - 10*rarely(5)), AtLeast: rarely(2) == 1,
+			Name: "deep", Size: float64(500 - 100*rarely(10)), Rate: float64(40 - 25*rarely(5)), AtLeast: rarely(2) == 1,
 			Need: 50 + cost, Cost: cost, PerInput: 1.2, Extra: 40*r.Float64() - 20,
 			Level: 500 * r.Float64(), Lower: rarely(5) == 1, Seen: seen, Remaining: seen.Level + 40*r.Float64() - 20,
 		},

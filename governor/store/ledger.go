@@ -83,6 +83,9 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 		s.ledgers[b.Name] = l
 	}
 	if !b.AtLeast || b.Rate > l.rate {
+		if b.Size == l.size {
+			b.Rate = max(b.Rate, l.rate/2) // one process that misjudges the window must not stall all
+		}
 		l.size, l.rate = b.Size, b.Rate
 		l.tokens.Resize(now, b.Size, b.Rate)
 	}
@@ -95,7 +98,8 @@ func (s *space) update(now time.Time, b Bucket) *ledger {
 		miss = min(miss, miss*believed)
 		l.seen = b.Seen.Serial
 	} else if b.Lower {
-		miss = min(0, b.Level-l.tokens.Level(now))
+		ahead := max(0, l.bookedUntil.Sub(now)).Seconds()
+		miss = min(0, b.Level+l.rate*ahead-l.tokens.Level(now))
 	}
 	l.correct(now, miss)
 	return l

@@ -11,23 +11,24 @@ import (
 const minute = time.Minute
 
 var cases = map[string]func(*fixture){
-	"turns are atomic and evenly spaced":          evenTurns,
-	"a bucket keeps its floor":                    keepsFloor,
-	"a call larger than the bucket overdraws it":  overdraws,
-	"a turn waits for every bucket":               everyBucket,
-	"a turn that is too late charges nothing":     tooLate,
-	"extras and resizing move the level":          extras,
-	"a header corrects its prediction once":       corrections,
-	"good news takes time to be believed":         goodNews,
-	"scopes share only account-wide buckets":      scopes,
-	"a slow scope holds up no other":              slowScope,
-	"a pause stops its scope":                     pauses,
-	"a pace grows, until the next replaces it":    paces,
-	"cold calls go one at a time":                 coldCalls,
-	"a killed process's turns lapse":              killedProcess,
-	"processes and buckets are forgotten in time": forgetting,
-	"an outage starts one recovery":               outage,
-	"lost data starts a recovery":                 lostData,
+	"turns are atomic and evenly spaced":            evenTurns,
+	"a bucket keeps its floor":                      keepsFloor,
+	"a call larger than the bucket overdraws it":    overdraws,
+	"a turn waits for every bucket":                 everyBucket,
+	"a turn that is too late charges nothing":       tooLate,
+	"extras and resizing move the level":            extras,
+	"a header corrects its prediction once":         corrections,
+	"good news takes time to be believed":           goodNews,
+	"a repeated level or a wild rate stalls nobody": confusedProcesses,
+	"scopes share only account-wide buckets":        scopes,
+	"a slow scope holds up no other":                slowScope,
+	"a pause stops its scope":                       pauses,
+	"a pace grows, until the next replaces it":      paces,
+	"cold calls go one at a time":                   coldCalls,
+	"a killed process's turns lapse":                killedProcess,
+	"processes and buckets are forgotten in time":   forgetting,
+	"an outage starts one recovery":                 outage,
+	"lost data starts a recovery":                   lostData,
 }
 
 func evenTurns(f *fixture) {
@@ -87,6 +88,16 @@ func extras(f *fixture) {
 	f.wantLevel(b, 48)
 	b.Level = 30
 	f.wantLevel(b, 29)
+}
+
+func confusedProcesses(f *fixture) {
+	f.wantLevel(deep(90), 10)
+	low := deep(20)
+	low.Level, low.Lower = 5, true
+	f.want(turn(low), store.Booked, 25*minute)
+	f.want(turn(low), store.Booked, 45*minute)
+	low.Rate /= 1000
+	f.want(turn(low), store.Booked, 85*minute)
 }
 
 func corrections(f *fixture) {
