@@ -143,23 +143,26 @@ func TestFleetOf200StartsCold(t *testing.T) {
 				f := newFleetRig(t, api)
 				f.launch(200, governor.Config{})
 				stats := f.stopAt(6 * time.Minute)
+				if stats.Refused*1000 > stats.Admitted || f.lost.Load() > 0 {
+					t.Errorf("%d calls were admitted, %d refused and %d lost", stats.Admitted, stats.Refused, f.lost.Load())
+				}
 				limits := api.Limits
-				spare := min(spareShare(stats.Levels.Requests, limits.RPM), spareShare(stats.Levels.Tokens, limits.TPM),
-					spareShare(stats.Levels.Input, limits.InputTPM), spareShare(stats.Levels.Output, limits.OutputTPM))
-				t.Logf("%d admitted, %d refused, %.0f%% of the binding limit spare", stats.Admitted, stats.Refused, 100*spare)
-				if stats.Refused*1000 > stats.Admitted || f.lost.Load() > 0 || spare > 0.75 {
-					t.Errorf("want at most 0.1 refusals per 100, the limit in use, and none lost; %d were", f.lost.Load())
+				used := max(minutesOf(stats.Admitted, limits.RPM), minutesOf(stats.InputTokens+stats.OutputTokens, limits.TPM),
+					minutesOf(stats.InputTokens, limits.InputTPM), minutesOf(stats.OutputTokens, limits.OutputTPM))
+				if used < 5.4 {
+					t.Errorf("six minutes used the quota of %.1f", used)
 				}
 			})
 		})
 	}
 }
 
-func spareShare(level float64, limit int) float64 {
+// minutesOf returns how many minutes of a limit, if there is one, an amount is.
+func minutesOf(amount, limit int) float64 {
 	if limit == 0 {
-		return 1
+		return 0
 	}
-	return level / float64(limit)
+	return float64(amount) / float64(limit)
 }
 
 // silentBucket is a limit on requests that shows in no header.

@@ -118,7 +118,9 @@ end
 local function roomIn(ledgers)
   local all, first = 0, FOREVER
   for _, l in ipairs(ledgers) do
-    local wait = min(l.at - now + math.ceil(max(0, min(l.need, l.size) - l.level) / l.rate * 1e6), FOREVER)
+    local short = max(0, min(l.need, l.size) - l.level)
+    if l.need > 0 and l.at - now > 1e6 then short = max(short, min(l.cost, l.size) / 2) end
+    local wait = min(l.at - now + math.ceil(short / l.rate * 1e6), FOREVER)
     all, first = max(all, wait), min(first, wait)
   end
   return all, first

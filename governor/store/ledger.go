@@ -146,5 +146,11 @@ func roomIn(now time.Time, charges []charge) (wait time.Duration) {
 }
 
 func (c charge) roomIn(now time.Time) time.Duration {
-	return min(max(0, c.bookedUntil.Sub(now))+c.tokens.Wait(now, min(c.need, c.size)), bucket.Forever)
+	ahead, wait := max(0, c.bookedUntil.Sub(now)), c.tokens.Wait(now, min(c.need, c.size))
+	if c.need > 0 && ahead > time.Second {
+		// Behind a queue, refunds allow twice the rate and no burst: by then the
+		// server's bucket may have overflowed with them.
+		wait = max(wait, time.Duration(min(c.cost, c.size)/c.rate/2*float64(time.Second)))
+	}
+	return min(ahead+wait, bucket.Forever)
 }

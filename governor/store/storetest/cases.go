@@ -52,6 +52,9 @@ func keepsFloor(f *fixture) {
 	f.want(turn(deep(5)), store.Booked, 4*minute)
 	f.want(turn(deep(1)), store.Booked, 5*minute)
 	f.want(turn(deep(0)), store.Booked, 0)
+	refunded := deep(4)
+	refunded.Extra = -50
+	f.want(turn(refunded), store.Booked, 7*minute) // no burst behind a queue
 }
 
 func overdraws(f *fixture) {
