@@ -42,6 +42,9 @@ func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
 	if wait <= 0 {
 		return 0
 	}
+	if l.Level(now) >= c.Amount+l.reserve*l.size { // only our own caution holds it back
+		wait = min(wait, l.checkedAt+recheckSoon-at)
+	}
 	return duration(min(wait, l.recheckIn(at)))
 }
 
@@ -161,7 +164,7 @@ func (l *Limit) ungenerated(at float64) float64 {
 	crowd := 1 + l.crowd.company()
 	generated := l.last.held * min(1, 1.5*(at-l.last.at)/max(l.latency, 1e-3))
 	flowing := l.held*crowd - (l.heldEver - l.last.heldEver) // later holds are in the level
-	return max(0, generated-(l.heldEver-l.last.heldEver), flowing-0.8*l.bucket.rate*l.latency)
+	return max(0, generated-(l.heldEver-l.last.heldEver), flowing-l.bucket.rate*l.latency)
 }
 
 // doubt is the margin against low estimates, whose errors partly cancel.

@@ -160,7 +160,13 @@ func (h *Hidden) findWindow(resume float64) bool {
 		}
 		quota = h.fitQuota(used, known)
 	}
-	h.found = finding{kind: SlidingWindow, window: window, start: quota, top: quota, hold: (longestHold - window) * btof(!h.raised)}
+	h.found = finding{kind: SlidingWindow, window: window, start: quota, top: quota, hold: longestHold - window}
+	switch {
+	case h.raised:
+		h.found.hold = 0
+	case quota < 30*h.perCall() && (!known || h.dry > 0 || quota != was.start):
+		h.found.hold = minute // a few stray refusals look just like this
+	}
 
 	// Quota that returns before our oldest call is a window old returns all at once.
 	if longHint && resume < h.oldestIn(window)+window-2 {

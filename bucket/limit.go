@@ -47,6 +47,7 @@ type Limit struct {
 	taken     float64 // likewise, but reserved by the server
 	stamps    stamps
 	heldEver  float64  // running total of held
+	heldPeak  float64  // fading
 	refunds   []refund // of calls after the last reading
 	latency   float64  // recent mean seconds from charge to settlement
 	rounding  float64

@@ -61,7 +61,8 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	if l.kind == Continuous {
 		counted, ok = ours+theirs, true
 	}
-	noise := 2*r.Rounding + 1 + earlier + later + seen.held/3 + t.cost.Amount*btof(t.cost.Taken)
+	l.heldPeak = max(l.heldPeak*math.Exp(-(at-l.readAt)/minute), seen.held)
+	noise := 2*r.Rounding + 1 + earlier + later + max(seen.held/3, (l.heldPeak-seen.held)/2) + t.cost.Amount*btof(t.cost.Taken)
 	if l.unit != headers.Requests && l.unit != headers.OutputTokens {
 		noise += t.cost.Error / 2 * math.Sqrt(l.typical*(l.crowd.ours+max(ours, 0)))
 	}
@@ -69,6 +70,8 @@ func (l *Limit) Observe(now time.Time, t *Ticket, reading Reading) (counted floa
 	switch {
 	case first:
 		l.crowd.first(seen.at, ours, theirs, noise)
+	case l.size > 4*oldSize || l.size < oldSize/4:
+		l.crowd, l.stamps, l.caution = crowd{at: seen.at, managed: l.crowd.managed}, stamps{}, 0
 	case !resized:
 		l.crowd.note(seen.at, ours, theirs, noise, r.Remaining.Value/l.span()-l.reserve)
 	}
@@ -97,7 +100,9 @@ func (l *Limit) Exhausted(t *Ticket) {
 
 // Recost tells the Limit that calls are costed by another rule from now on, so
 // that the old rule's errors are not taken for a crowd.
-func (l *Limit) Recost() { l.crowd = crowd{at: l.crowd.at, hunch: l.crowd.ratio} }
+func (l *Limit) Recost() {
+	l.crowd = crowd{at: l.crowd.at, hunch: l.crowd.ratio, managed: l.crowd.managed}
+}
 
 // stampedAgo returns how many seconds ago a reading was taken, if that was well
 // after its call was sent. A bucket's absolute reset, less the time to refill its
@@ -124,7 +129,10 @@ func (l *Limit) ticketAgo(now time.Time, t Ticket, ago float64) Ticket {
 // stamps weighs the two moments at which a bucket's readings may have been taken.
 // Under the right one, remaining plus what we had spent, less what had refilled,
 // is the same in every reading.
-type stamps struct{ start, end stampFit }
+type stamps struct {
+	start, end stampFit
+	readings   int
+}
 
 type stampFit struct{ last, scatter float64 }
 
@@ -139,14 +147,15 @@ func (f *stampFit) note(datum, rounding float64) {
 // than the start.
 func (l *Limit) stampedAtEnd(now time.Time, t Ticket, r headers.Limit) bool {
 	b, s := l.bucket, &l.stamps
-	if l.kind != Continuous || l.clock(now)-t.at < 1 {
+	if l.kind != Continuous || l.clock(now)-t.at < 1 || !r.ResetAt.IsZero() {
 		return false
 	}
 	if b.Level(now); r.Remaining.Value > r.Rounding {
+		s.readings++
 		s.start.note(r.Remaining.Value+t.spent-b.rate*t.filling, r.Rounding)
 		s.end.note(r.Remaining.Value+l.spent-b.rate*b.filling, r.Rounding)
 	}
-	return s.end.scatter < 0.7*s.start.scatter
+	return s.readings >= 20 && s.end.scatter < 0.5*s.start.scatter
 }
 
 // gainSince returns by how much a bucket has risen since t's call was charged.
@@ -226,8 +235,8 @@ func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours flo
 	// counted something, or that it stamped the reading later than we think.
 	high := then + since
 	low := min(high, then)
-	if !r.ResetAt.IsZero() || l.stamps.start.scatter < 0.7*l.stamps.end.scatter {
-		low = max(low, high-b.rate*btof(!r.ResetAt.IsZero())*2) // we know when it was stamped
+	if t.call == l.calls && l.unread == 0 && !r.ResetAt.IsZero() {
+		low = max(low, high-2*b.rate) // nothing else is in doubt, and the reset dates the reading
 	}
 	low -= l.overtaken(t)
 	if then <= 0 {
@@ -240,7 +249,8 @@ func (l *Limit) correctBucket(now time.Time, t Ticket, r headers.Limit, ours flo
 		l.crowd.misfits = enoughMisfits // too much is left for a server that reserves
 	}
 	b.set(now, clamp(level, low, high))
-	return l.remaining - r.Remaining.Value + b.rate*(t.filling-l.last.filling) - ours
+	// Refill that a full bucket could not take is nobody's spending.
+	return min(l.remaining-r.Remaining.Value+b.rate*(t.filling-l.last.filling)-ours, l.size-r.Remaining.Value)
 }
 
 // correctWindow anchors the window models at the reading, and returns by how much

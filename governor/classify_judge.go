@@ -199,7 +199,7 @@ func spentUntilReset(l headers.Limit) bool {
 // impliedWait is for servers whose way to name a wait is a reset.
 func (r *refusal) impliedWait() time.Duration {
 	for _, l := range r.report.Limits {
-		if resetOnly := !l.Limit.Known && !l.Remaining.Known; resetOnly || spentUntilReset(l) && !l.ResetAt.IsZero() {
+		if resetOnly := !l.Limit.Known && !l.Remaining.Known && l.Reset.Value <= 2*time.Minute; resetOnly || spentUntilReset(l) && !l.ResetAt.IsZero() {
 			return max(l.Reset.Value, 0)
 		}
 	}
