@@ -195,6 +195,9 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 	}
 	l.end(t)
 	l.latency += (l.clock(now) - t.at - l.latency) * (0.1 + 0.9*btof(l.latency == 0))
+	if l.unit != headers.Tokens && l.unit != headers.InputTokens && l.unit != headers.OutputTokens {
+		return 0
+	}
 	if l.unit == headers.Tokens && l.refill.fits == 0 && output > 0 && t.drop == input+output {
 		// Only a count taken at completion can include the output to the token.
 		l.chargedLate = true

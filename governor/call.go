@@ -2,6 +2,7 @@ package governor
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/pacer/pacer/bucket"
@@ -37,15 +38,32 @@ type call struct {
 	waited   time.Duration // in earlier attempts
 	attempts int
 	refusals int
+	grant    *heldGrant // nil without a Store
+	*flight             // nil unless it is in flight, so that waiting takes little memory
+}
 
-	// The attempt in flight:
+// flight is what is known of one attempt until it ends.
+type flight struct {
 	sentAt     time.Time
 	sentBefore load // the scope's running total, this call included
 	expected   tokens
 	tickets    []ticket
 	mark       bucket.Mark
 	answeredAt time.Time
-	grant      *heldGrant // nil without a Store
+}
+
+var flights = sync.Pool{New: func() any { return new(flight) }}
+
+func (c *call) takeOff(now time.Time) {
+	c.flight, c.state = flights.Get().(*flight), inFlight
+	c.sentAt, c.answeredAt = now, time.Time{}
+}
+
+func (c *call) land() {
+	clear(c.tickets)
+	c.tickets = c.tickets[:0]
+	flights.Put(c.flight)
+	c.flight, c.state, c.grant = nil, between, nil
 }
 
 func (g *Governor) initCall(ctx context.Context, c *call, key Scope, model string, l load) {

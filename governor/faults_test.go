@@ -217,7 +217,7 @@ func (s *storm) wantSendsAllowed(r *rig) {
 	}
 	counts := r.gov.Snapshot().Counts
 	wantEqual(r, "attempts counted", counts.Sent, int64(len(r.sent())))
-	wantEqual(r, "attempts settled", counts.Succeeded+counts.RateLimited+counts.Failed, counts.Sent)
+	wantEqual(r, "attempts settled", counts.Succeeded+counts.RateLimited+counts.Canceled+counts.Failed, counts.Sent)
 }
 
 func TestAnyMixOfFaultsLeavesTheGovernorSound(t *testing.T) {

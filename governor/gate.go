@@ -34,7 +34,7 @@ func (g *Governor) waitAtLocked(now time.Time, at *gate) (wait time.Duration, bi
 // passGatesLocked reports whether c may pass all of its gates. If not, its scope
 // waits in line at the first that stops it. The scope has its turn at opened.
 func (s *scope) passGatesLocked(now time.Time, c *call, opened *gate) (wait time.Duration, passed bool) {
-	for _, at := range [...]*gate{c.gates[0], c.gates[1], &s.g.slots} {
+	for _, at := range s.g.gatesOf(c) {
 		if at == nil {
 			continue
 		}
@@ -53,6 +53,21 @@ func (s *scope) passGatesLocked(now time.Time, c *call, opened *gate) (wait time
 	}
 	return 0, true
 }
+
+// gatesOpenLocked reports whether c could pass all of its gates with nobody in line.
+func (g *Governor) gatesOpenLocked(now time.Time, c *call) bool {
+	for _, at := range g.gatesOf(c) {
+		if at == nil {
+			continue
+		}
+		if wait, _ := g.waitAtLocked(now, at); wait > 0 || at.line.len() > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (g *Governor) gatesOf(c *call) [3]*gate { return [...]*gate{c.gates[0], c.gates[1], &g.slots} }
 
 func (s *scope) leaveGateLocked() {
 	at := s.gate

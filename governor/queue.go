@@ -19,6 +19,12 @@ func (s *scope) enqueueLocked(now time.Time, c *call) {
 	if c.refusal = s.barLocked(now, c); c.refusal != nil {
 		return
 	}
+	if s.queue.len() == 0 && s.shared == nil && s.g.gatesOpenLocked(now, c) {
+		if wait, _ := s.waitLocked(now, c); wait == 0 {
+			s.chargeLocked(now, c) // the usual case, without the queue's bookkeeping
+			return
+		}
+	}
 	lane := &s.queue.lists[c.priority.lane()]
 	var next *link[call]
 	if lane.back != nil && lane.back.owner.arrival > c.arrival {

@@ -7,7 +7,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/governor/internal/wire"
-	"github.com/pacer/pacer/headers"
 )
 
 // outcome is how an attempt ended.
@@ -35,6 +34,7 @@ func (g *Governor) finish(c *call, head *response, o outcome) {
 func (g *Governor) finishAndUnlock(now time.Time, c *call, o outcome) {
 	s := c.scope
 	attempt := Attempt{Scope: c.key, Sent: true, Wait: c.sentAt.Sub(c.queuedAt), Failure: o.failure, Estimate: c.expected.cost()}
+	attempt.Reported = o.usage.InputKnown
 	s.judgeHealthLocked(now, c, o.failure)
 	attempt.Used = s.releaseLocked(now, c, o).cost()
 	s.counts.note(attempt, o.resend)
@@ -105,7 +105,7 @@ func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
 	s.flight.remove(&c.link)
 	s.costs.inFlight--
 	s.g.inFlight--
-	c.state, c.tickets, c.answeredAt, c.grant = between, nil, time.Time{}, nil
+	c.land()
 	if s.stale {
 		s.sweepLocked(now)
 	}
@@ -119,7 +119,6 @@ func (s *scope) settleLocked(now time.Time, c *call, t *ticket, o outcome, used 
 	switch {
 	case o.unsent:
 		l.model.Refund(now, &t.Ticket)
-	case !countable(l.unit) || l.unit == headers.Requests:
 	case l.rule.input == uncachedInput && o.usage.InputKnown:
 		l.news.extra += l.model.Settle(now, &t.Ticket, o.usage.Input-o.usage.CacheRead, used.output)
 	default:

@@ -3,6 +3,7 @@ package governor
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -38,7 +39,7 @@ func newOutgoing(req *http.Request) (outgoing, error) {
 		return out, req.Body.Close()
 	}
 
-	body, err := readUpTo(req.Body, req.ContentLength, MaxBufferedBody+1)
+	body, err := readBody(req)
 	if err == nil && len(body) > MaxBufferedBody {
 		out.unread = &previewedBody{start: *bytes.NewReader(body), ReadCloser: req.Body}
 		return out, nil
@@ -63,11 +64,18 @@ func worthBuffering(req *http.Request) bool {
 	return false
 }
 
-// readUpTo reads at most limit bytes, in one allocation if the length is right.
-func readUpTo(r io.Reader, length, limit int64) ([]byte, error) {
-	buffer := bytes.NewBuffer(make([]byte, 0, max(length, 0)+bytes.MinRead))
-	_, err := buffer.ReadFrom(&io.LimitedReader{R: r, N: limit})
-	return buffer.Bytes(), err
+// readBody reads a body, or as much as shows that it is too large to keep.
+func readBody(req *http.Request) ([]byte, error) {
+	if req.ContentLength <= 0 {
+		return io.ReadAll(io.LimitReader(req.Body, MaxBufferedBody+1))
+	}
+	// A byte too many is kept, for the transport below to refuse as it always would.
+	body := make([]byte, req.ContentLength+1)
+	n, err := io.ReadFull(req.Body, body)
+	if int64(n) == req.ContentLength && errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return body[:n], err
 }
 
 // next returns the request for one attempt.

@@ -28,8 +28,8 @@ const (
 	bindingRampUp      = "ramp-up"
 	bindingHidden      = "inferred limit"
 	bindingConcurrency = "concurrency"
-	bindingSlots       = "MaxInFlight"
-	bindingQueue       = "MaxQueue"
+	bindingSlots       = "calls in flight"
+	bindingQueue       = "queue length"
 	bindingBreaker     = "circuit breaker"
 	bindingFleet       = "fleet"
 )
@@ -114,10 +114,10 @@ func (s *scope) waitLocked(now time.Time, c *call) (wait time.Duration, binding 
 // chargeLocked charges c to every limit, and puts it in flight.
 func (s *scope) chargeLocked(now time.Time, c *call) {
 	s.sent.add(&c.load, 1)
-	c.sentAt, c.sentBefore, c.expected = now, s.sent, s.costs.expect(&c.load)
-	c.tickets = make([]ticket, len(s.limits))
-	for i, l := range s.limits {
-		c.tickets[i] = ticket{limit: l, Ticket: l.model.Charge(now, s.costs.on(l, &c.load))}
+	c.takeOff(now)
+	c.sentBefore, c.expected = s.sent, s.costs.expect(&c.load)
+	for _, l := range s.limits {
+		c.tickets = append(c.tickets, ticket{limit: l, Ticket: l.model.Charge(now, s.costs.on(l, &c.load))})
 	}
 	c.mark = s.hidden.Sent(now, c.expected.input, s.flight.len, now.After(c.queuedAt))
 	s.start.sent(now, c.load.roughInput(), s.flight.len)
@@ -127,5 +127,4 @@ func (s *scope) chargeLocked(now time.Time, c *call) {
 	s.flight.pushBack(&c.link, c)
 	s.costs.inFlight++
 	s.g.inFlight++
-	c.state = inFlight
 }

@@ -45,6 +45,7 @@ type Counts struct {
 	Sent         int64 `json:"sent"`         // attempts
 	Succeeded    int64 `json:"succeeded"`    // attempts
 	RateLimited  int64 `json:"rate_limited"` // attempts that the server refused for their rate
+	Canceled     int64 `json:"canceled"`     // attempts that their caller gave up
 	Failed       int64 `json:"failed"`       // attempts that ended in any other way
 	Retried      int64 `json:"retried"`      // attempts after a call's first
 	Resent       int64 `json:"resent"`       // retries of calls that may have been billed
@@ -61,6 +62,7 @@ type Attempt struct {
 	Failure  Failure       // zero for a success
 	Estimate Cost          // at admission
 	Used     Cost
+	Reported bool // the server stated what was used; if not, Used is an estimate too
 }
 
 // Snapshot returns the state of every scope.
@@ -120,6 +122,8 @@ func (c *Counts) note(a Attempt, resent bool) {
 		c.Succeeded++
 	case KindRateLimited, KindDailyLimit:
 		c.RateLimited++
+	case KindCanceled:
+		c.Canceled++
 	default:
 		c.Failed++
 	}
@@ -134,6 +138,7 @@ func (c *Counts) add(other Counts) {
 	c.Sent += other.Sent
 	c.Succeeded += other.Succeeded
 	c.RateLimited += other.RateLimited
+	c.Canceled += other.Canceled
 	c.Failed += other.Failed
 	c.Retried += other.Retried
 	c.Resent += other.Resent

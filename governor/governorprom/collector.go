@@ -75,16 +75,16 @@ func (c *Collector) observe(a governor.Attempt) {
 	s := c.labels.scope(a.Scope)
 	c.attempts.WithLabelValues(s.Host, s.Account, s.Model, s.Endpoint, outcome(a)).Inc()
 	c.wait.WithLabelValues(s.Host, s.Account, s.Model, s.Endpoint).Observe(a.Wait.Seconds())
-	c.observeTokens(s, "input", a.Used.InputTokens, a.Estimate.InputTokens)
-	c.observeTokens(s, "output", a.Used.OutputTokens, a.Estimate.OutputTokens)
+	c.observeTokens(s, "input", a.Used.InputTokens, a.Estimate.InputTokens, a.Reported)
+	c.observeTokens(s, "output", a.Used.OutputTokens, a.Estimate.OutputTokens, a.Reported)
 }
 
-func (c *Collector) observeTokens(s governor.Scope, direction string, used, estimated int) {
+func (c *Collector) observeTokens(s governor.Scope, direction string, used, estimated int, reported bool) {
 	if used <= 0 {
 		return
 	}
 	c.tokens.WithLabelValues(s.Host, s.Account, s.Model, s.Endpoint, direction).Add(float64(used))
-	if estimated > 0 {
+	if estimated > 0 && reported {
 		c.estimate.WithLabelValues(s.Host, s.Account, s.Model, s.Endpoint, direction).Observe(float64(used) / float64(estimated))
 	}
 }

@@ -5,7 +5,6 @@ package provider
 
 import (
 	"net/url"
-	"path"
 	"strings"
 )
 
@@ -16,12 +15,10 @@ type Profile struct {
 	AccountWide bool
 	// ReservesOutput is set when a request's output cap is charged on admission.
 	ReservesOutput bool
-	// InputOnly is set when the token limit ignores output.
-	InputOnly bool
 }
 
 var profiles = []struct {
-	hosts   []string // patterns for path.Match
+	hosts   []string // a star stands for any text
 	profile Profile
 }{
 	{[]string{"api.shisa.ai"}, Profile{AccountWide: true}},
@@ -31,7 +28,6 @@ var profiles = []struct {
 		"api.cerebras.ai",
 		"bedrock-runtime*.amazonaws.com",
 	}, Profile{ReservesOutput: true}},
-	{[]string{"generativelanguage.googleapis.com"}, Profile{InputOnly: true}},
 }
 
 // For returns the profile of a host, which may carry a port.
@@ -40,10 +36,16 @@ func For(host string) Profile {
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	for _, row := range profiles {
 		for _, pattern := range row.hosts {
-			if ok, _ := path.Match(pattern, host); ok {
+			if matches(pattern, host) {
 				return row.profile
 			}
 		}
 	}
 	return Profile{}
+}
+
+// matches is on the path of every call, which path.Match is too slow for.
+func matches(pattern, host string) bool {
+	before, after, starred := strings.Cut(pattern, "*")
+	return host == pattern || starred && strings.HasSuffix(host, after) && strings.HasPrefix(host, before)
 }

@@ -9,7 +9,6 @@ func TestFor(t *testing.T) {
 		"team.openai.azure.com":                   {ReservesOutput: true},
 		"api.cerebras.ai":                         {ReservesOutput: true},
 		"bedrock-runtime.eu-west-1.amazonaws.com": {ReservesOutput: true},
-		"generativelanguage.googleapis.com":       {InputOnly: true},
 		"api.openai.com":                          {},
 		"api.shisa.ai.example.com":                {},
 		"[::1]:8080":                              {},

@@ -117,7 +117,7 @@ func binding(scope governor.ScopeSnapshot, slotsFull bool) string {
 		return "bound by " + usage(scope.Limits[i])
 	}
 	text := "no limit binds"
-	if slotsFull || scope.Binding == "MaxInFlight" {
+	if slotsFull || scope.Binding == "calls in flight" {
 		text = "bound by --concurrency"
 	} else if scope.Binding != "" {
 		text = "waiting on " + Printable(scope.Binding)
