@@ -79,11 +79,17 @@ func (b *Bucket) Resize(now time.Time, size, perSecond float64) {
 // size is met once the bucket has stood full for as long as the excess would
 // have taken to refill.
 func (b *Bucket) Wait(now time.Time, need float64) time.Duration {
-	short := need - b.Level(now) - b.full*b.rate
+	b.Level(now)
+	return duration(b.shortBy(need))
+}
+
+// shortBy is Wait in seconds, from the latest instant seen.
+func (b *Bucket) shortBy(need float64) float64 {
+	short := need - b.level - b.full*b.rate
 	if short <= 1/b.scale {
 		return 0
 	}
-	return duration(short / b.rate)
+	return short / b.rate
 }
 
 func (b *Bucket) set(now time.Time, level float64) {

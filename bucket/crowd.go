@@ -8,11 +8,9 @@ const (
 	crowdGain   = 10.0 // e-folds of sending rate per bucketful
 	crowdClear  = 0.8  // above this level nobody is slowed
 	crowdFloor  = 0.1  // a crowd that eases off stays above this level
-)
 
-const (
 	insistFor     = 20.0 // seconds at a time
-	enoughMisfits = 4
+	enoughMisfits = 4    // in a row, to stop believing that our charges explain the readings
 )
 
 // crowd tracks spending that is not ours, or that we did not expect: both show
@@ -23,11 +21,11 @@ const (
 type crowd struct {
 	at                    float64 // of the last reading
 	ours, theirs, elapsed float64 // fading sums
-	jitter                float64
+	jitter                float64 // fading peak of readings above the prediction
 	ratio                 float64 // their spending per unit of ours
-	hunch                 float64 // the same, guessed from a first reading that was not full
+	hunch                 float64 // the same, on evidence too thin to slow down for
 	heat                  float64 // 0 alone, 1 in clear company; cools in five minutes
-	misfits               int     // readings in a row with theirs far from zero
+	misfits               int     // readings in a row that our charges do not explain
 	low                   bool    // others keep the bucket nearly empty
 	quietUntil            float64 // until then, that is taken for a passing dip
 
@@ -50,7 +48,7 @@ func (c *crowd) first(at, ours, theirs, noise float64) {
 func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	gap := max(0, at-c.at)
 	keep := max(math.Exp(-gap/crowdMemory), 0.8)
-	// Others never give back, so a negative reading shows how noisy readings are.
+	// Others never give back, so a reading that says they did shows the noise.
 	c.jitter = max(c.jitter*keep, -theirs)
 	noise = max(noise, c.jitter)
 	c.at = at
@@ -58,21 +56,30 @@ func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	c.theirs = max(c.theirs*keep+theirs, -noise-c.ours/10)
 	c.elapsed = c.elapsed*keep + gap
 	c.ratio = clamp((c.theirs-noise)/max(c.ours, 1e-9), 0, 500)
+	c.heat = clamp(clamp((c.ratio-0.02)/0.1, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))
 	if c.misfits++; c.theirs <= noise+c.ours/12 && c.misfits <= enoughMisfits {
 		c.misfits = 0
 	}
 	if c.hunch *= 0.9; theirs <= noise {
 		c.hunch /= 3
 	}
-	c.heat = clamp(clamp((c.ratio-0.02)/0.1, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))
 
 	wasLow := c.low
-	if c.low = share < crowdFloor && c.ratio > 2; share >= crowdFloor {
+	c.low = share < crowdFloor && c.ratio > 2
+	switch {
+	case share >= crowdFloor || wasLow && at > c.quietUntil+insistFor:
 		c.quietUntil = max(c.quietUntil, at+minute)
-	} else if !wasLow || at > c.quietUntil+insistFor {
-		c.quietUntil = max(c.quietUntil, at+minute*btof(wasLow))
+	case !wasLow:
+		c.quietUntil = max(c.quietUntil, at)
 	}
 }
+
+// beWary allows for company that may yet prove to be noise.
+func (c *crowd) beWary() {
+	c.hunch = max(c.hunch, min(1.5*c.theirs/max(c.ours, 1), 1))
+}
+
+func (c *crowd) forget(hunch float64) { *c = crowd{at: c.at, hunch: hunch, managed: c.managed} }
 
 // insists reports whether to take a share regardless of the curve. A process that
 // believes itself alone keeps the bucket near empty, and eases off only once it
@@ -80,7 +87,12 @@ func (c *crowd) note(at, ours, theirs, noise, share float64) {
 func (c *crowd) insists(now float64) bool { return c.low && now >= c.quietUntil }
 
 // company returns how much others may spend for each unit that we do.
-func (c *crowd) company() float64 { return max(c.ratio, c.hunch) * btof(!c.managed) }
+func (c *crowd) company() float64 {
+	if c.managed {
+		return 0
+	}
+	return max(c.ratio, c.hunch)
+}
 
 // unseen estimates what others have spent in the blind seconds since the last
 // reading, during which we spent unconfirmed.
@@ -101,7 +113,7 @@ func (c *crowd) wait(now, share, rate float64) float64 {
 		return 0
 	}
 	// Scaling by our own part keeps a large fleet from settling near empty. The
-	// exponent is below one, so that unequal parts still converge.
+	// exponent is well below one, so that unequal parts still converge.
 	allowed := rate * math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow(1+c.ratio, 0.35)
 	if c.insists(now) {
 		allowed = max(allowed, rate/4)

@@ -109,7 +109,7 @@ func (h *Hidden) allowedAt(now, cost float64, inFlight int) float64 {
 	switch limit := f.at(now); {
 	case f.kind == SlidingWindow:
 		return h.windowAllowsAt(now, cost)
-	case now > f.since+f.hold+14*f.doubling:
+	case now > f.since+f.hold+16*f.doubling:
 		h.found = finding{}
 	case f.kind == Continuous:
 		// The pace rises meanwhile, so a long gap is looked at again.
@@ -118,24 +118,6 @@ func (h *Hidden) allowedAt(now, cost float64, inFlight int) float64 {
 		return max(f.since+f.hold, now) + f.doubling/2
 	}
 	return now
-}
-
-func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
-	f, log := &h.found, &h.history[h.unit]
-	span := f.window + 2*jitter(f.window)
-	over := h.usedIn(now, span)[h.unit] + min(cost, f.start) - f.start
-	switch {
-	case over <= 1e-6:
-		return now
-	case now >= f.since+f.hold && now-h.lastSent < f.window/4:
-		// The test of the quota: a batch runs on until it is refused.
-		if f.beyond > 1.5*f.start {
-			h.found = finding{}
-		}
-		return now
-	}
-	oldest, _ := log.reached(log.total + min(cost, f.start) - f.start - 1e-6)
-	return oldest + span
 }
 
 // Sent records a call that is leaving while inFlight others are out, and whether
@@ -148,7 +130,7 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	h.calls++
 	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp}
 	if at-h.lastSent > 3 {
-		h.batchStart = amounts{h.history[inCalls].total, h.history[inTokens].total}
+		h.batchStart = h.totals()
 	}
 	for unit, cost := range m.cost {
 		h.history[unit].add(at, cost, minute)
@@ -166,10 +148,14 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	case Continuous:
 		limit := h.found.at(at)
 		planned = clamp(h.lastSent+m.cost[h.unit]/limit, at-lateTimer, at)
-		m.pace = limit / h.perCall()
-		h.ramp, mayGrow = 4*m.pace, false
+		// Far past the limit, growth goes by calls again, not by the clock.
+		if mayGrow = limit > 4*h.found.top; !mayGrow {
+			m.pace = limit / h.perCall()
+			h.ramp = max(1.5*m.pace, 2)
+		}
 	case SlidingWindow:
-		if mayGrow = false; h.usedIn(at, h.found.window)[h.unit] > h.found.start {
+		mayGrow = false
+		if h.usedIn(at, h.found.window)[h.unit] > h.found.start {
 			h.found.beyond += m.cost[h.unit]
 		}
 	}
@@ -232,6 +218,10 @@ func (h *Hidden) usedIn(at, window float64) (used amounts) {
 		used[unit] = max(0, log.total-max(log.upTo(at-window), h.forgiven[unit]))
 	}
 	return used
+}
+
+func (h *Hidden) totals() amounts {
+	return amounts{h.history[inCalls].total, h.history[inTokens].total}
 }
 
 // perCall returns the mean cost of a call in the unit in force.

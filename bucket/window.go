@@ -63,6 +63,11 @@ func (w *window) length(s shape) float64 {
 	return cmp.Or(s.length, w.stated, seen)
 }
 
+// predict is used, by the shape in force and from the latest anchor.
+func (w *window) predict(size, at, spent float64) float64 {
+	return w.used(shapes[w.best], size, w.latest, at, spent)
+}
+
 // used predicts the server's count at a time when our running total is spent.
 func (w *window) used(s shape, size float64, from anchor, at, spent float64) float64 {
 	length := w.length(s)
@@ -139,7 +144,7 @@ func (w *window) eligible(s shape) bool {
 
 // returned reports whether any quota may have returned since the latest anchor.
 func (w *window) returned(size, at float64) bool {
-	return w.used(shapes[w.best], size, w.latest, at+reorderSpan+1, w.latest.spent) < w.latest.used
+	return w.predict(size, at+reorderSpan+1, w.latest.spent) < w.latest.used
 }
 
 // expiring returns our charges that a sliding window may or may not still count
@@ -159,7 +164,7 @@ func (w *window) span(length float64) float64 { return length + 2*jitter(length)
 // wait returns the seconds until the count falls to at most the given one.
 func (w *window) wait(size, now, most float64) float64 {
 	fits := func(at float64) bool {
-		return w.used(shapes[w.best], size, w.latest, at, w.history.total) <= most+1e-6
+		return w.predict(size, at, w.history.total) <= most+1e-6
 	}
 	if fits(now) {
 		return 0

@@ -187,5 +187,6 @@ func exhausted(now time.Time, t *ticket, r *response) {
 	// With room for some output, only a reservation of max_tokens is refused.
 	if reading, _ := r.reading(l.name); l.unit == headers.OutputTokens && reading.Remaining.Value > reading.Rounding {
 		l.rule.output, l.ruleUntil = capAdded, now.Add(3*time.Minute)
+		l.model.Recost()
 	}
 }

@@ -8,7 +8,7 @@ type slide struct {
 }
 
 func (s *slide) note(from, to, calls float64) {
-	if s.refusals == 0 {
+	if s.refusals <= 2 { // the first few may only have been finding the limit
 		s.from = from
 	}
 	s.refusals, s.calls, s.to = s.refusals+1, s.calls+calls, to
@@ -16,7 +16,7 @@ func (s *slide) note(from, to, calls float64) {
 
 // isNoise reports whether slowing down has made no difference.
 func (s *slide) isNoise() bool {
-	return s.refusals >= 5 && s.to < 0.75*s.from && s.calls >= 5*float64(s.refusals)
+	return s.refusals >= 6 && s.to < 0.8*s.from && s.calls >= 5*float64(s.refusals)
 }
 
 // noise excuses refusals that slowing down does not stop, such as those of an

@@ -1,0 +1,171 @@
+package bucket
+
+import "math"
+
+// rateSearch is the state of the search for a steady rate.
+//
+// What a bucket accepts between two refusals is its refill, unless it stood full
+// meanwhile. A refusal soon after the last thus measures the rate, and a late one
+// gives only a lower bound.
+type rateSearch struct {
+	burst, burstFor   float64 // the most accepted at a stretch, and in how many seconds
+	pooled, pooledFor float64 // accepted, and seconds, over the samples that agree
+	settled           bool    // they are a measurement, not a bound
+	proven            float64 // a rate that the server has sustained
+	slide             slide
+}
+
+// depth returns how much the server's bucket holds, if it refills at rate.
+func (r *rateSearch) depth(rate float64) float64 { return r.burst - rate*r.burstFor }
+
+// beginRate answers a first refusal. A limit in the headers is probably enforced
+// over a shorter time. Otherwise start from the last minute's mean, and climb fast.
+func (h *Hidden) beginRate() {
+	h.forgiven = amounts{}
+	recent := h.usedIn(h.at, minute)
+	h.rate = rateSearch{burst: recent[h.unit], burstFor: max(0, h.at-h.oldestIn(minute))}
+	for unit := range recent {
+		h.measured[unit] = recent[unit] / (minute + h.rate.burstFor)
+	}
+
+	shown, pace := h.refusal.PerSecond, h.opener.pace
+	if shown > 0 && h.unit == inCalls && h.dry == 0 && (pace == 0 || pace >= shown) {
+		h.rate.proven = 0.93 * shown
+		h.found = finding{kind: Continuous, start: 0.97 * shown, top: shown, hold: minute, step: 0.03, doubling: 3}
+		return
+	}
+	rate := max(recent[h.unit]/minute, h.perCall()/2)
+	h.found = finding{kind: Continuous, start: rate, top: rate, step: 0.3, doubling: 1.5}
+}
+
+// sample is what happened between the last two episodes, in the unit in force.
+type sample struct {
+	elapsed float64
+	calls   float64
+	rate    float64 // that the server accepted
+	pace    float64 // that it then refused
+	lumps   float64 // calls by which a count can be off
+}
+
+func (s *sample) agrees(rate, calls float64) bool {
+	return math.Abs(rate-s.rate) <= s.rate*(s.lumps/calls+0.005)
+}
+
+func (h *Hidden) sample() sample {
+	s := sample{elapsed: max(h.at-h.before.at, 1e-3), lumps: 1}
+	var rate amounts
+	for unit := range rate {
+		rate[unit] = max(h.accepted[unit]-h.before.accepted[unit], 1) / s.elapsed
+	}
+	s.calls = rate[inCalls] * s.elapsed
+	if s.calls >= 40 && h.rate.depth(rate[h.unit]) >= 20*h.perCall() { // a limit on tokens has to hold many calls
+		h.chooseUnit(rate, 0.025+1/s.calls, 0)
+	}
+	if h.unit == inTokens {
+		s.lumps = 3
+	}
+	s.rate = rate[h.unit]
+	s.pace = max(h.opener.pace*h.perCall(), s.rate)
+	return s
+}
+
+// measureRate narrows the rate from the latest sample.
+func (h *Hidden) measureRate() {
+	s, was := h.sample(), h.before.found
+	r, one := &h.rate, h.perCall()
+	accepted, early := s.rate*s.elapsed, h.at < was.since+was.hold
+	if !early && (r.pooledFor > 0 || r.depth(s.rate) < 5*one) {
+		h.plumb(min(s.rate, max(was.top, s.rate/2)))
+	}
+	deep := r.depth(s.rate) >= 5*one
+	agrees := r.pooledFor > 0 && s.agrees(r.pooled/r.pooledFor, min(s.calls, r.pooled/one))
+
+	switch opening := r.burst / (minute + r.burstFor); {
+	case r.pooledFor == 0 && r.burst > 4*accepted && s.agrees(opening, s.calls):
+		r.pooled, r.pooledFor = opening*minute, minute // the first burst drained a minute's bucket
+	case deep && agrees && (early || r.settled):
+		keep := min(1, 4*minute/r.pooledFor)
+		if !r.settled {
+			keep = min(keep, 2*s.elapsed/r.pooledFor)
+		}
+		r.pooled, r.pooledFor = r.pooled*keep+accepted, r.pooledFor*keep+s.elapsed
+	case deep && (early || s.rate < 1.03*was.top && s.rate > was.start):
+		r.pooled, r.pooledFor = accepted, s.elapsed
+	default:
+		if early {
+			h.slowDown(s)
+		} else {
+			h.searchUp(s, deep)
+		}
+		r.pooled, r.pooledFor, r.settled = accepted, s.elapsed, false
+		return
+	}
+
+	r.settled, r.proven = true, r.pooled/r.pooledFor
+	h.settle(r.proven, s.lumps*one/r.pooled)
+	if f := &h.found; r.pooled >= 20*one {
+		// A deep bucket saves up what a low pace leaves, so there is no hurry to test it.
+		f.hold = clamp(r.depth(r.proven)/(f.top-f.start)/2, f.hold, longestHold)
+	}
+	if early {
+		r.slide.note(h.opener.pace, h.found.start/one, s.calls)
+	} else {
+		r.slide = slide{}
+	}
+}
+
+// plumb measures the depth anew from the rush that led to a refusal.
+func (h *Hidden) plumb(rate float64) {
+	r := &h.rate
+	least := 0.8 * r.depth(rate)
+	for _, seconds := range [...]float64{10, 30} {
+		if burst := h.usedIn(h.at, seconds)[h.unit]; burst-seconds*rate > least {
+			r.burst, r.burstFor, least = burst, seconds, burst-seconds*rate
+		}
+	}
+}
+
+// searchUp tries paces between the rate that the server has accepted and the one
+// that it refused.
+func (h *Hidden) searchUp(s sample, deep bool) {
+	h.rate.slide, h.rate.proven = slide{}, s.rate
+	switch pace := min(s.pace, 3*s.rate); {
+	case pace < 1.15*s.rate:
+		h.sweep(s.rate, 1.02*s.rate)
+	case deep:
+		h.sweep(s.rate, min(pace, 1.3*s.rate))
+	default:
+		h.sweep(0.65*s.rate+0.35*pace, pace)
+	}
+}
+
+// slowDown answers an early refusal by a shallow bucket, which spills during a
+// pause and so cannot be measured. The closer together refusals come, the further
+// the pace is above the limit.
+func (h *Hidden) slowDown(s sample) {
+	r := &h.rate
+	start := s.pace * (1 - clamp(0.8/s.calls, 0.012, 0.4))
+	if s.calls >= 20 {
+		start = min(start, (start+s.rate)/2)
+	}
+	if r.slide.refusals < 2 {
+		start = max(start, min(r.proven, 0.98*s.pace)) // two in a row may be bad luck
+	}
+	r.slide.note(h.opener.pace, start/h.perCall(), s.calls)
+	h.sweep(start, (start+s.pace)/2)
+}
+
+// settle paces around a rate that is uncertain by the share blur.
+func (h *Hidden) settle(rate, blur float64) {
+	blur = clamp(blur, 0.008, 0.25)
+	h.sweep(rate*(1-1.2*blur), rate*(1+blur/2))
+}
+
+// sweep paces from start up to top. The narrower that range, the longer it takes.
+func (h *Hidden) sweep(start, top float64) {
+	slowest := h.perCall() / (2 * minute)
+	start, top = max(start, slowest), max(top, 1.01*slowest)
+	gap := 1 - start/top
+	hold := clamp(max(5/gap, 10*h.perCall()/start), 4, longestHold)
+	h.found = finding{kind: Continuous, start: start, top: top, hold: hold, step: gap, doubling: clamp(hold/20, 1.5, 3)}
+}
