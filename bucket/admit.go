@@ -14,7 +14,7 @@ const (
 	recheckLate = 60 * minute
 
 	baseMargin  = 0.02 // share of a bucket kept against jitter
-	shiftMargin = 0.05 // at most this share is kept against a change of rules
+	shiftMargin = 0.06 // at most this share is kept against a change of rules
 )
 
 // scoutTimes are the seconds after the first reading at which one kept-back call
@@ -101,7 +101,7 @@ func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
 
 func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed float64) float64 {
 	b, span := l.bucket, l.span()
-	margin := baseMargin*span + min(0.7*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
+	margin := baseMargin*span + min(1.5*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
 	if c.Error > 0 && c.Held == 0 {
 		margin += c.Amount * (0.05 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
 	}

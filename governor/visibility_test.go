@@ -42,7 +42,7 @@ func TestLongWaitIsLoggedWithItsCause(t *testing.T) {
 		"declared RPM":            {oneAMinute, reply{}},
 		"requests":                {governor.Config{}, reply{header: bucketHeader("Requests", 1, 0)}},
 		"pause":                   {governor.Config{}, reply{status: 429, header: "Retry-After: 120"}},
-		"calls in flight":             {governor.Config{MaxInFlight: 1}, reply{after: time.Hour}},
+		"calls in flight":         {governor.Config{MaxInFlight: 1}, reply{after: time.Hour}},
 		"retry after unavailable": {governor.Config{}, reply{status: 500, header: "Retry-After: 120"}},
 	} {
 		t.Run(cause, func(t *testing.T) {

@@ -20,6 +20,7 @@ var (
 	Fleets   = Target{Kind: "Fleets", Speed: 95, Refusals: 0.1}
 	Crowds   = Target{Kind: "Fleets of 100"}
 	Stored   = Target{Kind: "Fleets of 200 with a store", Speed: 95, Refusals: 0.1}
+	Strays   = Target{Kind: "Refusals that are not ours"}
 	Blind    = Target{Kind: "Fleets without headers"}
 )
 
@@ -176,5 +177,9 @@ func shifting(w workload.Workload) []Scenario {
 	l.add("max-tokens/anthropic", anthropic(w, limiter.Output), capped, billed(ReserveMaxTokens))
 	l.add("max-tokens/anthropic/stream", anthropic(w, limiter.Output), capped, billed(ReserveMaxTokens), streamed)
 	l.add("double", openAI(w, limiter.Tokens), billed(Double))
+	midway := func(s *Scenario) { s.Midway = true }
+	l.add("max-tokens/openai/midway", openAI(w, limiter.Tokens), capped, billed(PlusMaxTokens), midway)
+	l.add("max-tokens/anthropic/midway", anthropic(w, limiter.Output), capped, billed(ReserveMaxTokens), midway)
+	l.add("double/midway", openAI(w, limiter.Tokens), billed(Double), midway)
 	return l.all
 }

@@ -35,7 +35,12 @@ func fleets(w workload.Workload) []Scenario {
 			s.Reserve, s.Target.SparesNeighbour = 0.3, true
 		})
 	}
+	l.add("4/slow", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), func(s *Scenario) {
+		s.Processes, s.Workers, s.Slow, s.Target.Fairness = 4, 64, true, 0.95
+	})
 	l.target = Crowds
+	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, 5*fleetPace), 100, 16)
+	l.prefix += "/small-quota"
 	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), 100, 4)
 	l.addStored(w)
 	return l.all

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"fmt"
 	"net/http"
 	"time"
 
@@ -12,12 +13,10 @@ import (
 const day = 24 * time.Hour
 
 // ruled returns a job of w on a server with these rules alone. The first one binds.
-// The job ends halfway through a window: one that exactly filled its last would
-// charge a client a whole window for a single call too few.
 func ruled(w workload.Workload, refusal limiter.Refusal, rules ...limiter.Rule) Scenario {
 	return Scenario{
 		Server: Server{Policy: limiter.Policy{Rules: rules, Refusal: refusal}, Billing: TrueInput},
-		Job:    Job{Workload: w, Bound: rules[0].Unit, Length: 20*time.Minute + 30*time.Second},
+		Job:    Job{Workload: w, Bound: rules[0].Unit},
 	}
 }
 
@@ -90,6 +89,10 @@ func hidden(w workload.Workload) []Scenario {
 			l.add("silent/"+string(unit)+"/"+a.name, ruled(w, limiter.Silent, rule(w, unit, pace, a.Algorithm, nil)))
 		}
 	}
+	l.add("groq/free-tier", ruled(w, limiter.RetryAfter,
+		calls(30, time.Minute, limiter.Bucket, nil),
+		calls(500_000, day, limiter.Bucket, limiter.Groq),
+		rule(w, limiter.Tokens, 30*headroom, limiter.Bucket, limiter.Groq)))
 	l.add("shisa", ruled(w, limiter.WaitInText, calls(10, 5*time.Second, limiter.Bucket, nil)))
 	l.add("gemini", ruled(w, limiter.WaitInDetails, calls(pace, time.Minute, limiter.FixedWindow, nil)))
 
@@ -108,6 +111,11 @@ func hidden(w workload.Workload) []Scenario {
 	l.add("concurrency", capped)
 	l.add("concurrency/stream", capped, streamed)
 	l.add("concurrency/slow", capped, func(s *Scenario) { s.Policy.Concurrency, s.Slow = 50, true })
+
+	l.target = Strays
+	for _, percent := range []float64{0.2, 2, 10} {
+		l.add(fmt.Sprintf("stray/%v%%", percent), openAI(w, limiter.Requests), func(s *Scenario) { s.Stray = percent / 100 })
+	}
 	return l.all
 }
 

@@ -120,7 +120,14 @@ func Scaled(l governortest.Limits, by float64) governortest.Limits {
 func (p *Plan) drawBacklog(random *rand.Rand) {
 	rules, minutes := p.Rules(), p.Length.Minutes()
 	quota, spent := p.Quota(), make([]float64, len(rules)+1)
+	billing, before := p.Billing, Usual
+	if p.FreeOutput() {
+		before = EstimateOnly
+	}
 	for row := range p.Workload.From(p.Seed) {
+		if p.Billing = billing; p.Midway && slices.Max(spent) < minutes/2 {
+			p.Billing = before
+		}
 		call := p.call(row, random)
 		call.Oversize = p.oversize(call)
 		p.Calls = append(p.Calls, call)

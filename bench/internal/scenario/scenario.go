@@ -41,6 +41,8 @@ type Server struct {
 	Limits   governortest.Limits // buckets with the provider's own headers
 	Policy   limiter.Policy      // any other limits
 	Billing  Billing
+	Midway   bool    // Billing starts halfway through the job
+	Stray    float64 // share of attempts refused at random, whatever the rate
 	Shift    Shift
 	Episode  *Episode
 	Slow     bool // every answer takes 30 s or more

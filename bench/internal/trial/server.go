@@ -1,6 +1,8 @@
 package trial
 
 import (
+	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/pacer/pacer/bench/internal/limiter"
@@ -52,6 +54,9 @@ func (s *server) script(c *governortest.Call) {
 	c.Estimate, c.Reserved, c.Delay = call.Estimate, call.Reserved, call.Delay
 	if e, now := t.plan.Episode, t.now(); e != nil && e.Status != 0 && now >= e.From && now < e.Until {
 		c.Fault = &governortest.Fault{Status: e.Status}
+	}
+	if stray := t.plan.Stray; stray > 0 && rand.New(rand.NewPCG(t.plan.Seed, uint64(id)<<8|uint64(c.Attempt))).Float64() < stray {
+		c.Fault = &governortest.Fault{Status: http.StatusTooManyRequests}
 	}
 	if t.opts.Timeline != nil {
 		t.noteLevels(id, s.levels())
