@@ -44,7 +44,8 @@ type account struct {
 	refunds  []refund // of calls after the last reading
 	typical  float64  // recent mean charge
 	latency  float64  // recent mean seconds from charge to settlement
-	sentAt   float64  // of the latest call
+	ended    int
+	sentAt   float64 // of the latest call
 }
 
 type refund struct {
@@ -106,9 +107,8 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 		return 0
 	}
 	at := l.clock(now)
-	if a.latency += (at - t.at - a.latency) / 10; t.call == 1 || a.latency < (at-t.at)/5 {
-		a.latency = at - t.at
-	}
+	a.ended++
+	a.latency += (at - t.at - a.latency) / float64(min(a.ended, 16))
 
 	switch {
 	case l.chargedLate && t.cost.Held == t.cost.Amount:
@@ -120,6 +120,9 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 		l.chargedLate = true // only a count taken at completion includes the output to the token
 	case t.cost.Held > 0:
 		extra = output - t.cost.Held
+		if t.call <= l.last.call && !t.cost.Taken {
+			l.bucket.Charge(now, t.cost.Held) // a reading has since taken the hold out of the level
+		}
 	case !t.read && t.call > l.last.call && l.unit != headers.OutputTokens:
 		extra = max(0, input-t.cost.Amount)
 	}
@@ -154,6 +157,11 @@ func (a *account) spentBetween(from, to *point) float64 {
 }
 
 func (a *account) spentSince(p *point) float64 { return a.spentBetween(p, &a.point) }
+
+// endedSince returns how much of what was held at p is for calls that have ended.
+func (a *account) endedSince(p *point) float64 {
+	return clamp(p.held+a.heldEver-p.heldEver-a.held, 0, p.held)
+}
 
 func (a *account) dropRefundsUpTo(call uint64) {
 	a.refunds = slices.DeleteFunc(a.refunds, func(r refund) bool { return r.call <= call })

@@ -164,8 +164,8 @@ func (l *Limit) ungenerated(at float64) float64 {
 		return 0
 	}
 	charged := a.heldEver - l.last.heldEver // since the reading, and so in the level
-	generated := l.last.held * min(1, 1.5*(at-l.last.at)/max(a.latency, 1e-3))
-	beyondFlow := a.held*(1+l.crowd.company()) - l.bucket.rate*a.latency
+	generated := l.last.held*min(1, (at-l.last.at)/max(a.latency, 1e-3)) - a.endedSince(&l.last.point)
+	beyondFlow := a.held*(1+l.crowd.company()) - 0.8*l.bucket.rate*a.latency
 	return max(0, max(generated, beyondFlow)-charged)
 }
 

@@ -53,7 +53,7 @@ func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	noise = max(noise, c.jitter)
 	c.at = at
 	c.ours = max(0, c.ours*keep+ours)
-	c.theirs = max(c.theirs*keep+theirs, -noise-c.ours/10)
+	c.theirs = max(c.theirs*keep+theirs, -2*noise-c.ours/4)
 	c.elapsed = c.elapsed*keep + gap
 	c.ratio = clamp((c.theirs-noise)/max(c.ours, 1e-9), 0, 500)
 	c.heat = clamp(clamp((c.ratio-0.02)/0.1, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))

@@ -116,6 +116,9 @@ func (h *Hidden) allowedAt(now, cost float64, inFlight int) float64 {
 		return min(h.lastSent+cost/limit, now+f.doubling)
 	case float64(inFlight) >= math.Floor(limit):
 		return max(f.since+f.hold, now) + f.doubling/2
+	case f.start == 1 && inFlight == 1 && now < f.since+f.hold+20:
+		// A cap of one is tested with a call that no rate would refuse.
+		return h.lastSent + 2*h.perCall()/max(h.cap.fallback.top, h.perCall()/2)
 	}
 	return now
 }
@@ -147,7 +150,10 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	switch h.found.kind {
 	case Continuous:
 		limit := h.found.at(at)
-		planned = clamp(h.lastSent+m.cost[h.unit]/limit, at-lateTimer, at)
+		// A wider gap needs no credit, and a server that allows no burst would refuse it.
+		if gap := m.cost[h.unit] / limit; gap < 5*lateTimer {
+			planned = clamp(h.lastSent+gap, at-lateTimer, at)
+		}
 		// Far past the limit, growth goes by calls again, not by the clock.
 		if mayGrow = limit > 4*h.found.top; !mayGrow {
 			m.pace = limit / h.perCall()

@@ -26,17 +26,20 @@ func (h *Hidden) findCap(now float64) bool {
 			c.sames = 0
 		}
 		// Once a rate has been measured, it takes more to overturn it.
-		if was.found.kind != Continuous || h.dry > 0 || !same || h.rate.pooledFor > 0 && c.sames < 2 {
+		if was.found.kind != Continuous || !same || h.rate.pooledFor > 0 && (c.sames < 2 || h.dry > 0) {
 			return false
 		}
-		h.measureRate()
-		c.fallback = h.found
+		if h.dry == 0 {
+			h.measureRate()
+		}
+		// Free slots are refilled in a rush, which a cap allows and a rate does not.
+		c.fallback, h.ramp = h.found, max(4*h.opener.pace, openingRate)
 	case same:
 		hold = longestHold
 	case limit < was.found.start || unproven && h.raised:
 		c.sames, c.notUntil, c.penalty = 0, now+c.penalty, min(4*c.penalty+30, 10*minute)
 		h.found, h.raised = c.fallback, false
-		return unproven // if a cap long believed has changed, start over
+		return h.dry == 0
 	}
 	h.raised = was.found.kind == Concurrency && !same
 	h.found = finding{kind: Concurrency, start: limit, top: limit, hold: hold, step: 1 / limit, doubling: 3}

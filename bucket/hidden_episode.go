@@ -36,6 +36,7 @@ type belief struct {
 	raised   bool    // the quota or cap came out higher than before, and needs a second look
 	rate     rateSearch
 	cap      capSearch
+	slide    slide
 }
 
 // Refused takes in the refusal of m's call. It returns how long every call should
@@ -79,7 +80,7 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 // backoff grows while everything is refused, to one call in half a minute.
 func (h *Hidden) backoff(r Refusal) time.Duration {
 	const believedHints = 6
-	if r.Hint > 0 && h.dry < believedHints || h.dry == 0 && (r.Explained || h.found.kind == Concurrency) {
+	if r.Hint > 0 && h.dry < believedHints || h.dry == 0 && (r.Explained || h.found.kind == Concurrency && h.found.hold == longestHold) {
 		return 0
 	}
 	return min(time.Second<<min(h.dry, 5), 30*time.Second)
@@ -116,11 +117,8 @@ func (h *Hidden) conclude(now float64) {
 		h.beginRate()
 	default:
 		h.measureRate()
-		if s := h.rate.slide; s.isNoise() {
-			h.noise.tolerate(now, h.opener.call, s.calls/float64(s.refusals))
-			h.ramp, h.found, h.rate.slide = s.from, finding{}, slide{}
-		}
 	}
+	h.watchForNoise(now)
 
 	if h.found.since = resume; h.found.kind == Continuous {
 		// The pause is the first gap. A deep bucket is left to save up besides, which

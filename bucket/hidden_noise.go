@@ -1,23 +1,38 @@
 package bucket
 
-// slide is a run of refusals at paces that should have been safe.
+// slide is a run of refusals that came before the limit in force was due to be tested.
 type slide struct {
 	refusals int
 	calls    float64 // accepted during it
-	from, to float64 // calls a second
+	from     float64 // calls a second, once the first few may have found the limit
 }
 
-func (s *slide) note(from, to, calls float64) {
-	if s.refusals <= 2 { // the first few may only have been finding the limit
-		s.from = from
+// watchForNoise drops the limit in force if slowing down has made no difference.
+func (h *Hidden) watchForNoise(now float64) {
+	s, was := &h.slide, h.before.found
+	calls := h.accepted[inCalls] - h.before.accepted[inCalls]
+	switch {
+	case h.dry > 0:
+		return
+	case was.kind == "" || was.hold > 0 && h.at >= was.since+was.hold && calls > 60:
+		*s = slide{}
+		return
 	}
-	s.refusals, s.calls, s.to = s.refusals+1, s.calls+calls, to
+	s.refusals, s.calls = s.refusals+1, s.calls+calls
+	if h.found.kind != Continuous {
+		return
+	}
+	pace, spacing := h.found.start/h.perCall(), s.calls/float64(s.refusals)
+	if s.refusals <= 3 || s.from == 0 {
+		s.from = pace
+	}
+	if s.refusals >= 7 && spacing >= 6 && (pace < 0.8*s.from || s.refusals >= 16) {
+		h.noise = noise{until: now + noiseLife, spacing: spacing, recent: spacing, lastCall: h.opener.call}
+		h.ramp, h.found, *s = s.from, finding{}, slide{}
+	}
 }
 
-// isNoise reports whether slowing down has made no difference.
-func (s *slide) isNoise() bool {
-	return s.refusals >= 6 && s.to < 0.8*s.from && s.calls >= 5*float64(s.refusals)
-}
+const noiseLife = 4 * minute
 
 // noise excuses refusals that slowing down does not stop, such as those of an
 // overloaded shared pool. Pacing against them would only throw quota away.
@@ -28,19 +43,15 @@ type noise struct {
 	lastCall uint64
 }
 
-func (n *noise) tolerate(now float64, call uint64, spacing float64) {
-	*n = noise{until: now + 4*minute, spacing: spacing, recent: spacing, lastCall: call}
-}
-
 // excuses reports whether a refusal is noise. It stops being so when refusals
 // come much closer together.
 func (n *noise) excuses(now float64, call uint64) bool {
 	if now >= n.until {
 		return false
 	}
-	n.recent += (max(0, float64(call)-float64(n.lastCall)) - n.recent) / 4
-	n.lastCall, n.until = max(n.lastCall, call), now+4*minute
-	if n.recent < min(n.spacing/4, 8) {
+	n.recent += (max(0, float64(call)-float64(n.lastCall)) - n.recent) / 6
+	n.lastCall, n.until = max(n.lastCall, call), now+noiseLife
+	if n.recent < min(n.spacing/3, 8) {
 		n.until = 0
 	}
 	return n.until > 0

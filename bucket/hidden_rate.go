@@ -11,8 +11,10 @@ type rateSearch struct {
 	burst, burstFor   float64 // the most accepted at a stretch, and in how many seconds
 	pooled, pooledFor float64 // accepted, and seconds, over the samples that agree
 	settled           bool    // they are a measurement, not a bound
+	cuts              int     // early refusals since the last late one
+	guessed           bool    // the depth rests on a rush that followed a slower pace
+	climbing          bool    // the last search upward met no early refusal
 	proven            float64 // a rate that the server has sustained
-	slide             slide
 }
 
 // depth returns how much the server's bucket holds, if it refills at rate.
@@ -77,11 +79,13 @@ func (h *Hidden) measureRate() {
 	if !early && (r.pooledFor > 0 || r.depth(s.rate) < 5*one) {
 		h.plumb(min(s.rate, max(was.top, s.rate/2)))
 	}
-	deep := r.depth(s.rate) >= 5*one
+	// Speeding up looks like depth too, until a faster pace is seen to gain nothing.
+	r.guessed = r.guessed && (!early || s.calls < 6 || s.pace < 1.08*s.rate || !s.agrees(r.proven, 2*s.calls))
+	deep := !r.guessed && r.depth(max(s.rate, r.proven)) >= 5*one
 	agrees := r.pooledFor > 0 && s.agrees(r.pooled/r.pooledFor, min(s.calls, r.pooled/one))
 
 	switch opening := r.burst / (minute + r.burstFor); {
-	case r.pooledFor == 0 && r.burst > 4*accepted && s.agrees(opening, s.calls):
+	case r.pooledFor == 0 && !r.guessed && r.burst > 4*accepted && s.agrees(opening, s.calls):
 		r.pooled, r.pooledFor = opening*minute, minute // the first burst drained a minute's bucket
 	case deep && agrees && (early || r.settled):
 		keep := min(1, 4*minute/r.pooledFor)
@@ -89,28 +93,23 @@ func (h *Hidden) measureRate() {
 			keep = min(keep, 2*s.elapsed/r.pooledFor)
 		}
 		r.pooled, r.pooledFor = r.pooled*keep+accepted, r.pooledFor*keep+s.elapsed
-	case deep && (early || s.rate < 1.03*was.top && s.rate > was.start):
+	case deep && (early || r.settled && s.rate < 1.03*was.top && s.rate > was.start):
 		r.pooled, r.pooledFor = accepted, s.elapsed
 	default:
 		if early {
 			h.slowDown(s)
 		} else {
-			h.searchUp(s, deep)
+			h.searchUp(s, r.depth(s.rate) >= 5*one && !r.climbing)
 		}
-		r.pooled, r.pooledFor, r.settled = accepted, s.elapsed, false
+		r.pooled, r.pooledFor, r.settled, r.climbing = accepted, s.elapsed, false, !early
 		return
 	}
 
-	r.settled, r.proven = true, r.pooled/r.pooledFor
+	r.settled, r.climbing, r.proven = true, false, r.pooled/r.pooledFor
 	h.settle(r.proven, s.lumps*one/r.pooled)
 	if f := &h.found; r.pooled >= 20*one {
 		// A deep bucket saves up what a low pace leaves, so there is no hurry to test it.
 		f.hold = clamp(r.depth(r.proven)/(f.top-f.start)/2, f.hold, longestHold)
-	}
-	if early {
-		r.slide.note(h.opener.pace, h.found.start/one, s.calls)
-	} else {
-		r.slide = slide{}
 	}
 }
 
@@ -120,6 +119,7 @@ func (h *Hidden) plumb(rate float64) {
 	least := 0.8 * r.depth(rate)
 	for _, seconds := range [...]float64{10, 30} {
 		if burst := h.usedIn(h.at, seconds)[h.unit]; burst-seconds*rate > least {
+			r.guessed = r.guessed || !r.settled
 			r.burst, r.burstFor, least = burst, seconds, burst-seconds*rate
 		}
 	}
@@ -128,10 +128,11 @@ func (h *Hidden) plumb(rate float64) {
 // searchUp tries paces between the rate that the server has accepted and the one
 // that it refused.
 func (h *Hidden) searchUp(s sample, deep bool) {
-	h.rate.slide, h.rate.proven = slide{}, s.rate
+	h.rate.proven, h.rate.cuts = s.rate, 0
 	switch pace := min(s.pace, 3*s.rate); {
 	case pace < 1.15*s.rate:
-		h.sweep(s.rate, 1.02*s.rate)
+		start := max(s.rate, min(0.5*s.rate+0.5*pace, 0.975*pace))
+		h.sweep(start, 1.015*start)
 	case deep:
 		h.sweep(s.rate, min(pace, 1.3*s.rate))
 	default:
@@ -145,13 +146,12 @@ func (h *Hidden) searchUp(s sample, deep bool) {
 func (h *Hidden) slowDown(s sample) {
 	r := &h.rate
 	start := s.pace * (1 - clamp(0.8/s.calls, 0.012, 0.4))
-	if s.calls >= 20 {
+	if was := h.before.found; s.calls >= 20 && was.start > 0.95*was.top {
 		start = min(start, (start+s.rate)/2)
 	}
-	if r.slide.refusals < 2 {
+	if r.cuts++; r.cuts <= 2 {
 		start = max(start, min(r.proven, 0.98*s.pace)) // two in a row may be bad luck
 	}
-	r.slide.note(h.opener.pace, start/h.perCall(), s.calls)
 	h.sweep(start, (start+s.pace)/2)
 }
 

@@ -104,7 +104,7 @@ func (l *Limit) correct(now time.Time, s *stamp, r *Reading) (ours, theirs, coun
 func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64) (theirs float64) {
 	a, b := &l.account, l.bucket
 	level, then := b.Level(now), r.Remaining.Value-r.Rounding
-	since := b.rate*(b.filling-s.filling) - a.spentSince(&s.point)
+	since := b.rate*(b.filling-s.filling) - a.spentSince(&s.point) - a.endedSince(&s.point)
 
 	// Bad news is taken whole. Good news may only mean that the server had not yet
 	// counted something, or that it stamped the reading later than we think.
@@ -113,7 +113,9 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 	if s.call == a.call && a.unread == 0 && !r.ResetAt.IsZero() {
 		low = max(low, high-2*b.rate) // nothing else is in doubt, and the reset dates the reading
 	}
-	low -= s.overtaken
+	if l.unit != headers.OutputTokens || s.taken > 0 {
+		low -= s.overtaken
+	}
 	if then <= 0 {
 		low = math.Inf(-1) // an empty bucket may hide a debt, which only its reset shows
 		if shortest, _ := timeToFull(0, r.Limit); r.Reset.Known && l.refill.misfits == 0 && shortest < 2*l.length {
@@ -136,7 +138,7 @@ func (l *Limit) noise(at float64, c Cost, s *stamp, r *Reading, ours float64) fl
 	a := &l.account
 	noise := 2*r.Rounding + 1 + s.earlier + s.later
 	if a.heldPeak > 0 || s.held > 0 {
-		a.heldPeak = max(a.heldPeak*math.Exp(-(at-l.last.arrived)/minute), s.held)
+		a.heldPeak = max(a.heldPeak*max(math.Exp(-(at-l.last.arrived)/minute), 0.9), s.held)
 		noise += max(s.held/3, (a.heldPeak-s.held)/2)
 	}
 	switch {

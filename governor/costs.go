@@ -2,6 +2,7 @@ package governor
 
 import (
 	"math"
+	"time"
 
 	"github.com/pacer/pacer/governor/internal/wire"
 )
@@ -54,6 +55,7 @@ type answers struct {
 	seen                 int
 	weight, sum, squares float64
 	longest              float64
+	biased               bool // those seen so far are likely to be the short ones
 }
 
 func (a *answers) learn(output float64) {
@@ -67,6 +69,12 @@ func (a *answers) learn(output float64) {
 	a.longest = max(a.longest, output)
 }
 
+// noteTiming takes in how long a call took, and the age of the oldest in flight.
+// The first answers are a fair sample only if all take about equally long.
+func (a *answers) noteTiming(took, oldest time.Duration) {
+	a.biased = a.seen < 100 && (took < 10*time.Second || oldest > took*5/4)
+}
+
 // hold is the output to expect of a call. Short answers end first, so it leans to
 // a high guess while more calls are out than have ever ended.
 func (a *answers) hold(inFlight int) float64 {
@@ -75,7 +83,11 @@ func (a *answers) hold(inFlight int) float64 {
 	}
 	mean := a.sum / a.weight
 	lean := 1/float64(a.seen) + float64(max(0, inFlight-a.seen))/3
-	return (a.sum + lean*max(mean, min(3*a.longest, 5*mean, outputGuess))) / (a.weight + lean)
+	high := min(3*a.longest, 5*mean, outputGuess)
+	if a.biased {
+		high = max(high, outputGuess/3)
+	}
+	return (a.sum + lean*max(mean, high)) / (a.weight + lean)
 }
 
 // doubt is two standard deviations, as a share of the mean.
@@ -130,7 +142,7 @@ func actual(l *load, expected tokens, u wire.Usage) tokens {
 // withoutGuesses returns costs that expect no more output than has been seen.
 func (c *costs) withoutGuesses() costs {
 	plain := *c
-	plain.inFlight, plain.answers.longest = 0, 0
+	plain.inFlight, plain.answers.longest, plain.answers.biased = 0, 0, false
 	if plain.answers.seen == 0 {
 		plain.answers.learn(0)
 	}

@@ -83,6 +83,7 @@ func (s *scope) judgeHealthLocked(now time.Time, c *call, f Failure) {
 func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
 	served := !c.answeredAt.IsZero() && o.failure.Status < http.StatusBadRequest
 	if served {
+		s.costs.answers.noteTiming(now.Sub(c.sentAt), now.Sub(s.flight.front.owner.sentAt))
 		s.costs.learn(&c.load, o.usage, o.complete && o.failure.Kind == KindNone)
 		used = actual(&c.load, c.expected, o.usage)
 		s.sent.generated += used.output

@@ -40,8 +40,9 @@ func fleets(w workload.Workload) []Scenario {
 	})
 	l.target = Crowds
 	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, 5*fleetPace), 100, 16)
-	l.prefix += "/small-quota"
-	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), 100, 4)
+	l.add("100/small-quota", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), func(s *Scenario) {
+		s.Processes, s.Workers, s.Target.Fairness = 100, 4, 0.95
+	})
 	l.addStored(w)
 	return l.all
 }
