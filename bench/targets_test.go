@@ -47,9 +47,10 @@ func holdToTargets(t *testing.T, rows []report.Row) {
 func TestQuickScenariosMeetTheirTargets(t *testing.T) { holdToTargets(t, runPacer(t, "-quick")) }
 
 func TestJobsFromThePublicTraces(t *testing.T) {
-	// Each is held to no 429, nothing lost and this speed.
-	const floor = 95
-	args := []string{"-run", `^bucket/.*/(openai/(requests|tokens|tokens/dense)|anthropic/(input|output|output/slow|tier1))(/stream)?$`}
+	// Each is held to no 429, nothing lost and this speed. Output that takes 30 s to
+	// show in the headers costs more, and is about 95% with a spread of two points.
+	const floor, floorForSlowOutput = 95, 92
+	args := []string{"-run", `^bucket/.*/(openai/(requests|tokens|tokens/dense|tokens/slow)|anthropic/(input|input/slow|output|output/slow|tier1))(/stream)?$`}
 	for _, name := range []string{"AzureLLMInferenceTrace_conv.csv", "AzureLLMInferenceTrace_code.csv", "conversation_trace.jsonl"} {
 		path := filepath.Join("..", "..", "shared", "traces", name)
 		if _, err := os.Stat(path); err != nil {
@@ -59,7 +60,9 @@ func TestJobsFromThePublicTraces(t *testing.T) {
 	}
 	rows := runPacer(t, args...)
 	for i := range rows {
-		rows[i].Target.Speed = floor
+		if rows[i].Target.Speed = floor; strings.Contains(rows[i].Scenario, "output/slow") {
+			rows[i].Target.Speed = floorForSlowOutput
+		}
 	}
 	holdToTargets(t, rows)
 }

@@ -44,6 +44,8 @@ type account struct {
 	refunds  []refund // of calls after the last reading
 	typical  float64  // recent mean charge
 	latency  float64  // recent mean seconds from charge to settlement
+	holding  int      // calls in flight
+	sentSum  float64  // of their sending times
 	ended    int
 	sentAt   float64 // of the latest call
 }
@@ -71,6 +73,8 @@ func (l *Limit) Charge(now time.Time, c Cost) Ticket {
 	} else {
 		a.held, a.heldEver = a.held+c.Held, a.heldEver+c.Held
 	}
+	a.holding++
+	a.sentSum += at
 	a.call, a.sentAt = a.call+1, at
 	a.typical += (c.Amount - a.typical) / float64(min(a.call, 32))
 	l.crowd.owed += c.Amount
@@ -176,6 +180,8 @@ func (a *account) hear(t *Ticket) {
 func (a *account) end(t *Ticket) {
 	a.hear(t)
 	t.settled = true
+	a.holding--
+	a.sentSum -= t.at
 	if t.cost.Taken {
 		a.taken = max(0, a.taken-t.cost.Held)
 	} else {

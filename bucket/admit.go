@@ -105,18 +105,19 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 	if c.Error > 0 && c.Held == 0 {
 		margin += c.Amount * (0.05 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
 	}
-	unseen := l.ungenerated(at)
+	unseen := l.ungenerated(at, c)
 	if !l.crowd.insists(at) {
 		unseen += l.crowd.unseen(unconfirmed, at-l.last.at, b.rate)
 	}
 	kept := l.reserve*l.size + unseen
 
 	// A full bucket wastes its refill, so a large call does without most of the margin.
-	need, full := c.Amount+margin+kept, l.size-l.last.rounding
-	if c.Amount > l.size {
-		need = full + unseen
-	} else if need > l.size {
-		need = max(full, c.Amount+baseMargin*span+unseen)
+	need := c.Amount + margin + kept
+	if need > l.size {
+		need = max(l.size-l.last.rounding, min(c.Amount*(1+c.Error), l.size)+baseMargin*span/2+unseen)
+	}
+	if l.crowd.company() < 1 {
+		need = min(need, l.size+baseMargin*span)
 	}
 	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), b.rate)
 	return max(b.shortBy(need), eased)
@@ -158,14 +159,20 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 // ungenerated returns the part of the held output that the level does not allow
 // for. A reading shows only what has been generated, and in a steady flow the rest
 // is paid for by the refill while it is generated.
-func (l *Limit) ungenerated(at float64) float64 {
+func (l *Limit) ungenerated(at float64, next Cost) float64 {
 	a := &l.account
 	if a.heldEver == 0 || l.chargedLate {
 		return 0
 	}
 	charged := a.heldEver - l.last.heldEver // since the reading, and so in the level
 	generated := l.last.held*min(1, (at-l.last.at)/max(a.latency, 1e-3)) - a.endedSince(&l.last.point)
-	beyondFlow := a.held*(1+l.crowd.company()) - 0.8*l.bucket.rate*a.latency
+	held := a.held
+	if next.Held > 0 && a.ended < 100 {
+		held = min(held, 1.5*next.Held*float64(a.holding)) // the first holds were wild guesses
+	}
+	// Calls sent in a burst end in one, so only those spread over time are a flow.
+	flowing := min(a.latency, 2*(at-a.sentSum/float64(max(a.holding, 1))))
+	beyondFlow := held*(1+l.crowd.company()) - l.bucket.rate*flowing
 	return max(0, max(generated, beyondFlow)-charged)
 }
 
@@ -177,6 +184,10 @@ func (l *Limit) doubt(c Cost, unconfirmed float64) float64 {
 	if l.unit == headers.OutputTokens {
 		unconfirmed = l.account.held
 	}
+	most := l.size / 5
+	if l.last.atEnd {
+		most /= 2
+	}
 	spread := c.Error * math.Sqrt(c.Amount*c.Amount+l.account.typical*unconfirmed)
-	return l.caution + min(spread, max(c.Error*c.Amount, l.size/5))
+	return l.caution + min(spread, max(c.Error*c.Amount, most))
 }

@@ -43,6 +43,7 @@ type lastReading struct {
 	remaining, rounding float64
 	arrived             float64
 	trusted             bool // it agreed with what we expected
+	atEnd               bool // and every call that ends brings another
 }
 
 // NewLimit starts to follow a limit from its first reading, which must have a

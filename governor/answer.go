@@ -46,6 +46,7 @@ func (s *scope) answerLocked(now time.Time, c *call, r *response) {
 		}
 	}
 	if v.final() {
+		s.refusesOversize = s.refusesOversize || v.Kind == KindTooLarge && v.Status == http.StatusTooManyRequests
 		return // its headers are often junk, and nobody else should slow down
 	}
 	s.recalibrateLocked(now, c, r, v.throttled())
@@ -67,11 +68,11 @@ func (v *verdict) final() bool { return v.Kind == KindTooLarge || v.Kind == Kind
 func (s *scope) oversized(c *call, r *response) bool {
 	for _, t := range c.tickets {
 		l := t.limit
-		size, stated := l.model.Size()
-		if cost := s.costs.on(l, &c.load); !stated || !countsInput(l.unit) || cost.Amount-cost.Held <= size {
+		if !l.exceededBy(s.costs.on(l, &c.load), 0) {
 			continue
 		}
-		if reading, ok := r.reading(l.name); !ok || reading.Remaining.Value >= 0.9*size-reading.Rounding {
+		size, _ := l.model.Size()
+		if reading, ok := r.reading(l.name); !ok || reading.Remaining.Value >= 0.99*size-reading.Rounding {
 			return true
 		}
 	}

@@ -82,10 +82,12 @@ func (a *answers) hold(inFlight int) float64 {
 		return outputGuess
 	}
 	mean := a.sum / a.weight
-	lean := 1/float64(a.seen) + float64(max(0, inFlight-a.seen))/3
-	high := min(3*a.longest, 5*mean, outputGuess)
+	lean, high := 1+1/float64(a.seen), min(3*a.longest, 5*mean, outputGuess)
 	if a.biased {
-		high = max(high, outputGuess/3)
+		lean, high = lean+float64(max(0, inFlight-a.seen))/3, max(high, outputGuess/3)
+	}
+	if a.seen >= 20 {
+		lean--
 	}
 	return (a.sum + lean*max(mean, high)) / (a.weight + lean)
 }

@@ -26,6 +26,13 @@ type reported struct {
 	news      sharedNews // for the Store
 }
 
+// exceededBy reports whether the input in cost is above the whole limit, by more
+// than the given share.
+func (l *reported) exceededBy(cost bucket.Cost, by float64) bool {
+	size, stated := l.model.Size()
+	return stated && countsInput(l.unit) && cost.Amount-cost.Held > size*(1+by)
+}
+
 // ticket is one call's charge on one limit.
 type ticket struct {
 	bucket.Ticket

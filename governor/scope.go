@@ -56,17 +56,18 @@ type scope struct {
 	turn     link[scope]
 	turnLane int
 
-	flight      list[call]
-	sent        load // running total
-	limits      []*reported
-	concurrency int // a reported cap, or 0
-	hidden      bucket.Hidden
-	start       coldStart
-	costs       costs
-	pause       pause
-	breaker     breaker
-	shared      *sharedScope // nil without a Store
-	counts      Counts
+	flight          list[call]
+	sent            load // running total
+	limits          []*reported
+	concurrency     int  // a reported cap, or 0
+	refusesOversize bool // the server says so when a call is above a whole limit
+	hidden          bucket.Hidden
+	start           coldStart
+	costs           costs
+	pause           pause
+	breaker         breaker
+	shared          *sharedScope // nil without a Store
+	counts          Counts
 }
 
 // pause stops a whole scope.
@@ -97,7 +98,13 @@ func (s *scope) waitLocked(now time.Time, c *call) (wait time.Duration, binding 
 	}
 	longest(s.start.wait(now, c.load.roughInput(), s.flight.len), bindingFirstAnswer)
 	for _, l := range s.limits {
-		longest(l.model.Wait(now, s.costs.on(l, &c.load)), l.name)
+		cost := s.costs.on(l, &c.load)
+		// Once the server has turned down such a call, others need not wait while a
+		// full bucket is saved up for the next.
+		if s.refusesOversize && c.attempts == 0 && l.exceededBy(cost, max(2*cost.Error, 0.4)) {
+			continue
+		}
+		longest(l.model.Wait(now, cost), l.name)
 	}
 	if s.concurrency > 0 && s.flight.len >= s.concurrency {
 		longest(bucket.Forever, bindingConcurrency)

@@ -58,7 +58,7 @@ func TestMetrics(t *testing.T) {
 		Scope: scope, Queued: 3, InFlight: 2, Breaker: "open", PausedUntil: time.Now().Add(time.Hour),
 		Limits: []governor.LimitSnapshot{{Name: "tokens", Source: "reported", Limit: 100, Level: -5}},
 	})
-	c.observe(governor.Attempt{Scope: scope, Sent: true, Wait: time.Second,
+	c.observe(governor.Attempt{Scope: scope, Sent: true, Wait: time.Second, Reported: true,
 		Estimate: governor.Cost{InputTokens: 100}, Used: governor.Cost{InputTokens: 150, OutputTokens: 9}})
 	c.observe(governor.Attempt{Scope: scope, Sent: true, Wait: 2 * time.Second, Failure: governor.Failure{Kind: governor.KindRateLimited}})
 	c.observe(governor.Attempt{Scope: scope, Failure: governor.Failure{Kind: governor.KindRateLimited}})
