@@ -103,7 +103,7 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 	b, span := l.bucket, l.span()
 	margin := baseMargin*span + min(1.5*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
 	if c.Error > 0 && c.Held == 0 {
-		margin += c.Amount * (0.05 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
+		margin += c.Amount * (0.1 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
 	}
 	unseen := l.ungenerated(at, c)
 	if !l.crowd.insists(at) {

@@ -21,6 +21,7 @@ const Forever = 365 * 24 * time.Hour
 // Bucket refills continuously up to its size. Its level is negative in debt.
 type Bucket struct {
 	tokens     *rate.Limiter
+	burst      int
 	scale      float64 // the limiter counts whole tokens; this many make one of ours
 	size, rate float64
 
@@ -40,7 +41,7 @@ func New(now time.Time, size, perSecond float64) *Bucket {
 
 // Level returns what the bucket holds.
 func (b *Bucket) Level(now time.Time) float64 {
-	elapsed := now.Sub(b.at).Seconds()
+	elapsed := seconds(b.at, now)
 	if elapsed <= 0 {
 		return b.level
 	}
@@ -59,10 +60,10 @@ func (b *Bucket) Charge(now time.Time, n float64) {
 	if whole == 0 {
 		return
 	}
-	if burst := b.tokens.Burst(); whole > burst {
+	if whole > b.burst {
 		// A limiter refuses more than its burst, and raising the burst adds nothing.
 		b.tokens.SetBurstAt(b.at, whole)
-		defer b.tokens.SetBurstAt(b.at, burst)
+		defer b.tokens.SetBurstAt(b.at, b.burst)
 	}
 	b.tokens.ReserveN(b.at, whole)
 	b.level, b.full = min(b.size, b.level-float64(whole)/b.scale), 0
@@ -100,17 +101,21 @@ func (b *Bucket) rebuild(size, perSecond, level float64) {
 	const finest = 1 << 16
 	b.scale = min(finest, math.MaxInt/256/size)
 	b.size, b.rate, b.level, b.full = size, perSecond, size, 0
-	b.tokens = rate.NewLimiter(rate.Limit(perSecond*b.scale), int(math.Ceil(size*b.scale)))
+	b.burst = int(math.Ceil(size * b.scale))
+	b.tokens = rate.NewLimiter(rate.Limit(perSecond*b.scale), b.burst)
 	b.set(b.at, level)
 }
 
+// seconds is Duration.Seconds without its two divisions, which show on every call.
+func seconds(from, to time.Time) float64 { return float64(to.Sub(from)) * 1e-9 }
+
 // duration rounds up, so that a caller who waits this long finds the wait over.
-func duration(seconds float64) time.Duration {
+func duration(secs float64) time.Duration {
 	switch {
-	case seconds <= 0:
+	case secs <= 0:
 		return 0
-	case seconds < Forever.Seconds():
-		return time.Duration(seconds*1e9) + time.Microsecond
+	case secs < Forever.Seconds():
+		return time.Duration(secs*1e9) + time.Microsecond
 	}
 	return Forever
 }

@@ -114,7 +114,7 @@ func (c *crowd) wait(now, share, rate float64) float64 {
 	}
 	// Scaling by our own part keeps a large fleet from settling near empty. The
 	// exponent is well below one, so that unequal parts still converge.
-	allowed := rate * math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/20), 0.35)
+	allowed := rate * math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/40), 0.35)
 	if c.insists(now) {
 		allowed = max(allowed, rate/4)
 	}

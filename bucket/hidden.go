@@ -235,4 +235,4 @@ func (h *Hidden) perCall() float64 {
 	return max(h.history[h.unit].total/max(h.history[inCalls].total, 1), 1)
 }
 
-func (h *Hidden) clock(now time.Time) float64 { return now.Sub(h.epoch).Seconds() }
+func (h *Hidden) clock(now time.Time) float64 { return seconds(h.epoch, now) }

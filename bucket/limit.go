@@ -72,8 +72,11 @@ func (l *Limit) Size() (size float64, stated bool) { return l.size, l.sizeStated
 
 // Window returns the time in which the whole limit returns.
 func (l *Limit) Window() time.Duration {
-	return max(duration(l.length).Round(time.Millisecond), time.Millisecond)
+	return time.Duration(clamp(l.length*1e3+0.5, 1, 1e12)) * time.Millisecond
 }
+
+// Rate returns how much of the limit returns in a second, on average.
+func (l *Limit) Rate() float64 { return l.size / l.length }
 
 // Level returns what is believed to remain.
 func (l *Limit) Level(now time.Time) float64 {
@@ -138,4 +141,4 @@ func (l *Limit) pickKind(at float64) {
 // a daily limit does not keep back an hour's worth.
 func (l *Limit) span() float64 { return l.size * min(1, minute/l.length) }
 
-func (l *Limit) clock(now time.Time) float64 { return now.Sub(l.epoch).Seconds() }
+func (l *Limit) clock(now time.Time) float64 { return seconds(l.epoch, now) }

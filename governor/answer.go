@@ -60,6 +60,15 @@ func (s *scope) answerLocked(now time.Time, c *call, r *response) {
 	}
 }
 
+// assumeServedLocked stands in for a response that the caller did not report. It
+// says nothing of the limits, which stand.
+func (s *scope) assumeServedLocked(now time.Time, c *call) {
+	c.answeredAt = now
+	s.start.answered(true)
+	s.breaker.answered()
+	s.hidden.Answered(c.mark, now.Sub(c.sentAt), s.requestRate())
+}
+
 // final reports whether the refusal is about the call or the account, not the rate.
 func (v *verdict) final() bool { return v.Kind == KindTooLarge || v.Kind == KindOutOfCredit }
 

@@ -95,9 +95,9 @@ func (c *costs) by(r rule, l *load) bucket.Cost {
 	switch r.output {
 	case realOutput:
 		cost.Held = c.output(l)
-		spread := math.Hypot(cost.Error*cost.Amount, c.answers.doubt()*cost.Held)
+		input, output := cost.Error*cost.Amount, c.answers.doubt()*cost.Held
 		if cost.Amount += cost.Held; cost.Amount > 0 {
-			cost.Error = spread / cost.Amount
+			cost.Error = math.Sqrt(input*input+output*output) / cost.Amount
 		}
 	case capAdded:
 		cost.Amount += l.maxOutput + l.uncapped*c.impliedCap + l.stated.output

@@ -40,7 +40,8 @@ func (s *scope) exceededBy(now time.Time, c *call) string {
 		}
 	}
 	for _, l := range s.limits {
-		if size, known := l.model.Size(); known && l.unit != headers.Requests && s.costs.on(l, &c.load).Amount > size && !l.model.Stale(now) {
+		if size, known := l.model.Size(); known && l.unit != headers.Requests && stated.input+stated.output > size &&
+			s.costs.on(l, &c.load).Amount > size && !l.model.Stale(now) {
 			return l.name
 		}
 	}

@@ -57,7 +57,7 @@ func (p *Permit) Settle(used Cost) {
 		return
 	}
 	if c.answeredAt.IsZero() {
-		c.scope.answerLocked(now, c, &response{status: http.StatusOK})
+		c.scope.assumeServedLocked(now, c)
 	}
 	t := used.tokens()
 	usage := wire.Usage{Input: t.input, Output: t.output, InputKnown: true, OutputKnown: true}

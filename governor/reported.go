@@ -105,7 +105,7 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 	l := t.limit
 	size, stated := l.model.Size()
 	counted, known := l.model.Observe(now, &t.Ticket, bucket.Reading{Limit: reading, Refused: refused, AtEnd: t.deferred != nil})
-	if stated && reading.Limit.Known && reading.Limit.Value < size {
+	if stated && reading.Limit.Known && reading.Limit.Value < 0.9*size {
 		s.stale = true
 	}
 	l.ruleUnderWindow()
@@ -162,10 +162,8 @@ func (s *scope) followLocked(now time.Time, c *call, first headers.Limit, r rule
 // window, or 0 if they do not say.
 func (s *scope) requestRate() (rate float64) {
 	for _, l := range s.limits {
-		if window := l.model.Window(); l.unit == headers.Requests && window <= 2*time.Minute {
-			if size, _ := l.model.Size(); rate == 0 || size/window.Seconds() < rate {
-				rate = size / window.Seconds()
-			}
+		if l.unit == headers.Requests && l.model.Window() <= 2*time.Minute && (rate == 0 || l.model.Rate() < rate) {
+			rate = l.model.Rate()
 		}
 	}
 	return rate
