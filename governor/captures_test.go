@@ -150,33 +150,6 @@ func TestCapturedLimitsHaveTheValuesSent(t *testing.T) {
 	}
 }
 
-func TestCapturedBucketsRevealTheirWindows(t *testing.T) {
-	found := map[string]int{}
-	for _, c := range loadCaptures(t) {
-		if c.Provider != "openai" && c.Provider != "groq" {
-			continue
-		}
-		for _, l := range parseCaptured(c.header()).Limits {
-			if window, ok := l.RefillWindow(); ok && (l.Name == "requests" || l.Name == "tokens") {
-				found[fmt.Sprint(c.Provider, " ", l.Name, " ", window)]++
-			}
-		}
-	}
-	// Groq counts requests by the day. OpenAI has minutes, days and months under the same names.
-	for bucket, atLeast := range map[string]int{
-		"groq requests 24h0m0s": 40, "groq requests 1m0s": 1, "groq tokens 1m0s": 40,
-		"openai requests 1m0s": 200, "openai requests 24h0m0s": 70, "openai tokens 1m0s": 200, "openai tokens 720h0m0s": 1,
-	} {
-		if found[bucket] < atLeast {
-			t.Errorf("%s: found %d times, want at least %d", bucket, found[bucket], atLeast)
-		}
-		delete(found, bucket)
-	}
-	if len(found) > 0 {
-		t.Errorf("windows that these providers do not have: %v", found)
-	}
-}
-
 // capturedKind is the kind that a capture's status and provider call for.
 func (c capture) capturedKind() Kind {
 	var detail struct{ Limit, Requested float64 }

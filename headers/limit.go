@@ -61,39 +61,6 @@ const (
 	month = 30 * day
 )
 
-// RefillWindow derives the window of a continuously refilled bucket, whose
-// reset is the time until it is full: reset × limit / deficit. Both inputs are
-// rounded, so they give a range, and the result is the one period among second,
-// minute, hour, day and 30 days that lies in it. It reports false if none does,
-// or several.
-//
-// One response cannot prove that the limit is such a bucket: the reset of a
-// fixed window sometimes fits by chance.
-func (l Limit) RefillWindow() (time.Duration, bool) {
-	deficit := l.Limit.Value - l.Remaining.Value
-	if !l.Limit.Known || !l.Remaining.Known || l.Reset.Value <= 0 || deficit <= l.Rounding {
-		return 0, false
-	}
-	// Remaining is rounded down, but the call being answered took a whole unit.
-	least := max(deficit-l.Rounding-1, min(deficit, 1))
-	most := deficit + l.Rounding
-	const slack = 1.02 // the server reads its level and its clock a moment apart
-	shortest := (l.Reset.Value - l.ResetStep).Seconds() * l.Limit.Value / most / slack
-	longest := (l.Reset.Value + l.ResetStep).Seconds() * l.Limit.Value / least * slack
-
-	var found time.Duration
-	for _, window := range [...]time.Duration{time.Second, time.Minute, time.Hour, day, month} {
-		if s := window.Seconds(); s < shortest || s > longest {
-			continue
-		}
-		if found != 0 {
-			return 0, false
-		}
-		found = window
-	}
-	return found, found != 0
-}
-
 // Advice is a server's own word on whether to retry, from X-Should-Retry.
 type Advice int8
 
@@ -117,7 +84,4 @@ type Report struct {
 	RetryAfter Optional[time.Duration]
 	// ShouldRetry is the server's advice on retrying this request.
 	ShouldRetry Advice
-	// Date is the instant that absolute times were read against: the Date header,
-	// or the caller's clock without one. It is zero if there were no such times.
-	Date time.Time
 }

@@ -42,13 +42,11 @@ func Parse(h http.Header, now time.Time) Report {
 	drafts = addPolicies(drafts, general[roleState], general[rolePolicy])
 
 	c := clock{date: first(general[roleDate]), now: now}
-	report := Report{
+	return Report{
 		Limits:      resolve(drafts, &c, general[rolePerSecond] != nil),
 		RetryAfter:  retryAfter(&general, &c),
 		ShouldRetry: advice(first(general[roleShouldRetry])),
 	}
-	report.Date = c.server
-	return report
 }
 
 func first(values []string) string {

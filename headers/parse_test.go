@@ -311,13 +311,9 @@ func TestResetFormats(t *testing.T) {
 func TestOurClockIsUsedOnlyWithoutADate(t *testing.T) {
 	const reset = "x-ratelimit-limit: 5\nx-ratelimit-reset: 1789108030"
 	for date, want := range map[string]time.Time{dateLine: serverNow, "": skewedNow, "Date: today\n": skewedNow} {
-		report := parse(date + reset)
-		if got := report.Limits[0].Reset; !report.Date.Equal(want) || got != d(serverNow.Add(10*sec).Sub(want)) {
-			t.Errorf("with %q: reset %v against %v, want it against %v", date, got, report.Date, want)
+		if got := parse(date + reset).Limits[0].Reset; got != d(serverNow.Add(10*sec).Sub(want)) {
+			t.Errorf("with %q: reset %v, want it against %v", date, got, want)
 		}
-	}
-	if date := parse(dateLine + openAI).Date; !date.IsZero() {
-		t.Errorf("Date = %v with no absolute time", date)
 	}
 }
 
@@ -342,32 +338,6 @@ func TestAzureResetUnitFollowsTheDeficit(t *testing.T) {
 	}
 }
 
-func TestRefillWindowTellsADayFromAMinute(t *testing.T) {
-	for _, tt := range []struct {
-		limit, remaining, reset string
-		want                    time.Duration
-	}{
-		{"10000", "9999", "8.64s", day},
-		{"10000", "9999", "6ms", time.Minute},
-		{"10000", "9998", "12.676s", day},
-		{"100", "50", "30m0s", time.Hour},
-		{"20", "10", "500ms", sec},
-		{"1000", "900", "72h0m0s", 30 * day},
-		{"50", "0", "60", time.Minute},
-		{"150000000", "149999992", "0s", 0}, // refilled in under a millisecond
-		{"50", "49", "1", 0},                // a second fits as well as a minute
-		{"100", "50", "5s", 0},              // ten seconds is no known period
-		{"100", "100", "5s", 0},
-		{"10", "19", "1s", 0},
-		{"", "5", "1s", 0},
-	} {
-		l := parse(fmt.Sprintf("x-ratelimit-limit: %s\nx-ratelimit-remaining: %s\nx-ratelimit-reset: %s", tt.limit, tt.remaining, tt.reset)).Limits[0]
-		if got, ok := l.RefillWindow(); got != tt.want || ok != (tt.want != 0) {
-			t.Errorf("%v: got %v, %t", tt, got, ok)
-		}
-	}
-}
-
 func TestRetryHints(t *testing.T) {
 	for text, want := range map[string]headers.Report{
 		"Retry-After: 30":                                       {RetryAfter: d(30 * sec)},
@@ -382,9 +352,9 @@ func TestRetryHints(t *testing.T) {
 		"x-should-retry: true":                                  {ShouldRetry: headers.DoRetry},
 		"X-Should-Retry: False":                                 {ShouldRetry: headers.DoNotRetry},
 		"X-Should-Retry: perhaps":                               {},
-		dateLine + "reset_at: 2026-09-11 06:28:00 UTC":          {RetryAfter: d(60 * sec), Date: serverNow},
-		dateLine + "Retry-After: Fri, 11 Sep 2026 06:27:08 GMT": {RetryAfter: d(8 * sec), Date: serverNow},
-		dateLine + "Retry-After: Fri, 11 Sep 2026 06:00:00 GMT": {RetryAfter: d(0), Date: serverNow},
+		dateLine + "reset_at: 2026-09-11 06:28:00 UTC":          {RetryAfter: d(60 * sec)},
+		dateLine + "Retry-After: Fri, 11 Sep 2026 06:27:08 GMT": {RetryAfter: d(8 * sec)},
+		dateLine + "Retry-After: Fri, 11 Sep 2026 06:00:00 GMT": {RetryAfter: d(0)},
 	} {
 		if diff := cmp.Diff(want, parse(text)); diff != "" {
 			t.Errorf("%q (-want +got):\n%s", text, diff)
@@ -446,9 +416,6 @@ func FuzzParse(f *testing.F) {
 			sum := l.Limit.Value + l.Remaining.Value + l.Cost.Value
 			if math.IsNaN(sum) || math.IsInf(sum, 0) || l.Limit.Known && l.Limit.Value <= 0 || l.Remaining.Value < 0 || l.Window < 0 {
 				t.Fatalf("bad value: %+v", l)
-			}
-			if window, ok := l.RefillWindow(); ok != (window > 0) {
-				t.Fatalf("RefillWindow() = %v, %t", window, ok)
 			}
 		}
 	})
