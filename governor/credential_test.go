@@ -1,0 +1,76 @@
+package governor
+
+import (
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"regexp"
+	"testing"
+)
+
+func accountOf(c *credentials, header, query string) string {
+	return c.account(&http.Request{Header: headerOf(header), URL: &url.URL{RawQuery: query}})
+}
+
+func jwtHeader(claims string) string {
+	return "Authorization: Bearer eyJhbGciOiJSUzI1NiJ9." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + ".c2ln"
+}
+
+func awsHeader(keyID string) string {
+	return "Authorization: AWS4-HMAC-SHA256 Credential=" + keyID + "/20260101/us-east-1/bedrock/aws4_request, Signature=" + keyID
+}
+
+var credentialPairs = []struct {
+	name, a, b string
+	same       bool
+}{
+	{"one key in either header", "X-Api-Key: a", "Authorization: Bearer a", true},
+	{"one key in both headers", "X-Api-Key: a", "X-Api-Key: a | Authorization: Bearer a", true},
+	{"an empty token beside a key", "Api-Key: a", "Api-Key: a | Authorization: Bearer ", true},
+	{"a key with a stray space", "X-Api-Key: a ", "X-Api-Key: a", true},
+	{"a renewed token beside a key", "Authorization: Bearer ya29.a | Api-Key: k", "Authorization: Bearer ya29.b | Api-Key: k", true},
+	{"a renewed Anthropic token", "Authorization: Bearer sk-ant-oat01-a", "Authorization: Bearer sk-ant-oat01-b", true},
+	{"a renewed JWT", jwtHeader(`{"sub":"a","exp":1,"jti":"x"}`), jwtHeader(`{"sub":"a","exp":2,"jti":"y"}`), true},
+	{"a renewed AWS session", awsHeader("ASIAONE"), awsHeader("ASIATWO"), true},
+	{"a signature of another kind", `Authorization: OAuth oauth_signature="a"`, `Authorization: OAuth oauth_signature="b"`, true},
+
+	{"two keys behind one gateway token", "Authorization: Bearer g | X-Api-Key: a", "Authorization: Bearer g | X-Api-Key: b", false},
+	{"two keys with stray spaces", "X-Api-Key: a ", "X-Api-Key: b ", false},
+	{"two keys that mention a signature", "Authorization: Bearer signature-a", "Authorization: Bearer signature-b", false},
+	{"two keys that start like an AWS session", "X-Api-Key: ASIA-a", "X-Api-Key: ASIA-b", false},
+	{"two keys in the form of a JWT", jwtHeader(`{"iss":"p","GroupID":"1"}`), jwtHeader(`{"iss":"p","GroupID":"2"}`), false},
+	{"two subjects", jwtHeader(`{"sub":"a","exp":1}`), jwtHeader(`{"sub":"b","exp":1}`), false},
+	{"two AWS keys", awsHeader("AKIAONE"), awsHeader("AKIATWO"), false},
+	{"two projects", "Authorization: Bearer a | OpenAI-Project: 1", "Authorization: Bearer a | OpenAI-Project: 2", false},
+	{"two workspaces", "X-Api-Key: a | anthropic-workspace-id: 1", "X-Api-Key: a | anthropic-workspace-id: 2", false},
+}
+
+func TestWhichCredentialsAreOneAccount(t *testing.T) {
+	var c credentials
+	for _, tt := range credentialPairs {
+		if a, b := accountOf(&c, tt.a, ""), accountOf(&c, tt.b, ""); a == "" || b == "" || (a == b) != tt.same {
+			t.Errorf("%s: accounts %q and %q", tt.name, a, b)
+		}
+	}
+	if inQuery, inHeader := accountOf(&c, "", "alt=sse&key=a"), accountOf(&c, "X-Goog-Api-Key: a", ""); inQuery != inHeader {
+		t.Errorf("one key is %q in the query and %q in a header", inQuery, inHeader)
+	}
+	if got := accountOf(&c, "OpenAI-Project: 1", "api-version=1"); got != "" {
+		t.Errorf("no credential gave the account %q", got)
+	}
+}
+
+func FuzzAccount(f *testing.F) {
+	for _, tt := range credentialPairs {
+		f.Add(tt.a, tt.b, "key=a")
+	}
+	digestOrNone := regexp.MustCompile(`^([0-9a-f]{16})?$`)
+	f.Fuzz(func(t *testing.T, earlier, header, query string) {
+		var used, fresh credentials
+		accountOf(&used, earlier, query)
+		got := accountOf(&used, header, query)
+		if want := accountOf(&fresh, header, query); got != want || !digestOrNone.MatchString(got) {
+			t.Fatalf("account %q after another request, and %q alone", got, want)
+		}
+	})
+}
