@@ -58,11 +58,11 @@ func ClassifyBody(status int, header http.Header, body []byte) Failure {
 
 func classifyFault(status int, h http.Header, body wire.ErrorBody) Failure {
 	report := headers.Parse(h, time.Now())
-	// Beside Pacer-Attempts, the advice is the transport's own, meant to keep an
-	// SDK from multiplying our retries. It says nothing about the failure.
 	if h.Get(tooLargeHeader) != "" {
 		return Failure{Kind: KindTooLarge, Status: status, Code: judge(status, h, report, body).Code}
 	}
+	// Beside Pacer-Attempts, the advice is the transport's own, meant to keep an
+	// SDK from multiplying our retries. It says nothing about the failure.
 	if h.Get(attemptsHeader) != "" {
 		report.ShouldRetry = headers.NoAdvice
 	}

@@ -63,6 +63,7 @@ var classifiedResponses = []struct {
 	{"a spend cap under the usual type", 429, "",
 		`{"error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`, KindOutOfCredit, false, 0},
 	{"no credit as a 400", 400, "", `{"error":{"type":"invalid_request_error","message":"Your credit balance is too low."}}`, KindOutOfCredit, false, 0},
+	{"no credit at Moonshot", 429, "", `{"error":{"type":"exceeded_current_quota_error"}}`, KindOutOfCredit, false, 0},
 	{"payment required", 402, "", "", KindOutOfCredit, false, 0},
 	{"a 402 that passes", 402, "Retry-After: 2", `{"error":{"code":402,"metadata":{"reason":"in_flight_budget_exhausted"}}}`, KindRateLimited, true, 2 * time.Second},
 	{"no entitlement", 429, "", `{"error":{"message":"Quota exceeded for metric: m, limit: 0. Please retry in 3s."}}`, KindOutOfCredit, false, 3 * time.Second},
@@ -95,6 +96,8 @@ var classifiedResponses = []struct {
 
 	{"529", 529, "", "", KindOverloaded, true, 0},
 	{"overload as a 429 with a code", 429, "", `{"code":"queue_exceeded","type":"too_many_requests_error"}`, KindOverloaded, true, 0},
+	{"the flex tier is full", 429, "", `{"error":{"code":"resource_unavailable"}}`, KindOverloaded, true, 0},
+	{"a model that is still loading", 429, "X-Amzn-Errortype: ModelNotReadyException:http://internal.example/", "", KindOverloaded, true, 0},
 	{"overload as a 429 in prose", 429, "", `{"error":{"code":"429","message":"The system is experiencing high demand."}}`, KindOverloaded, true, 0},
 	{"a named quota outranks talk of demand", 429, "",
 		`{"error":{"message":"Limit of 5 requests per minute, because of high demand."}}`, KindRateLimited, true, 0},
@@ -111,6 +114,8 @@ var classifiedResponses = []struct {
 	{"our own mark is not advice", 429, fullInput + " | X-Should-Retry: false | Pacer-Attempts: 6", "", KindRateLimited, true, 0},
 
 	{"a bad key as a 400", 400, "", `{"error":{"status":"INVALID_ARGUMENT","details":[{"reason":"API_KEY_INVALID"}]}}`, KindAuth, false, 0},
+	{"a disabled organization as a 400", 400, "",
+		`{"error":{"type":"invalid_request_error","details":{"error_code":"organization_on_hold"}}}`, KindAuth, false, 0},
 	{"forbidden", 403, "x-ratelimit-remaining: 9 | x-ratelimit-reset: 2 | Retry-After: 2", "", KindAuth, false, 2 * time.Second},
 	{"GitHub's primary limit", 403, classifyDate + " | x-ratelimit-remaining: 0 | x-ratelimit-reset: 1789108320", "", KindRateLimited, true, 5 * time.Minute},
 	{"GitHub's secondary limit", 403, "", `{"message":"You have exceeded a secondary rate limit."}`, KindRateLimited, true, time.Minute},
@@ -119,6 +124,9 @@ var classifiedResponses = []struct {
 	{"a rate limit inside a stream", 200, "Retry-After: 7", `data: {"type":"error","code":"rate_limit_exceeded"}`, KindRateLimited, true, 7 * time.Second},
 	{"a stream that fails with only a wait", 200, "Retry-After: 7",
 		`data: {"type":"response.failed","response":{"error":null}}`, KindRateLimited, true, 7 * time.Second},
+	{"a bad image inside a stream", 200, "",
+		`data: {"type":"response.failed","response":{"error":{"code":"invalid_image_url"}}}`, KindBadRequest, false, 0},
+	{"a timeout inside a stream", 200, "", `data: {"error":{"code":"gateway_timeout"},"event_type":"error"}`, KindTimeout, true, 0},
 	{"a status inside JSON", 200, "", `{"error":{"code":502,"message":"upstream"}}`, KindUnavailable, true, 0},
 	{"an unknown error inside JSON", 200, "", `{"error":{"code":"odd"}}`, KindUnknown, false, 0},
 }

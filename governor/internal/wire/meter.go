@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// MaxCompressed is how much of a gzip body is kept to be decoded at its end.
+	// maxCompressed is how much of a gzip body is kept to be decoded at its end.
 	// Usage that comes later than this is unknown.
-	MaxCompressed = 8 << 20
-	// MaxDecompressed is how much of a gzip body is decoded.
-	MaxDecompressed = 64 << 20
+	maxCompressed = 8 << 20
+	// maxDecompressed is how much of a gzip body is decoded.
+	maxDecompressed = 64 << 20
 	// maxCompressedFault is the size up to which Fault decodes a gzip body.
 	maxCompressedFault = 4 << 10
 )
@@ -51,14 +51,14 @@ type line struct {
 // Start resets the Meter for a response with these headers.
 func (m *Meter) Start(h http.Header) {
 	*m = Meter{}
-	mediaType, _, _ := strings.Cut(firstValue(h, "Content-Type"), ";")
+	mediaType, _, _ := strings.Cut(h.Get("Content-Type"), ";")
 	switch mediaType = strings.ToLower(strings.TrimSpace(mediaType)); {
 	case mediaType == "text/event-stream":
 		m.format = eventStream
 	case strings.HasSuffix(mediaType, "json"):
 		m.format = jsonBody
 	}
-	switch strings.ToLower(firstValue(h, "Content-Encoding")) {
+	switch strings.ToLower(h.Get("Content-Encoding")) {
 	case "", "identity":
 	case "gzip", "x-gzip":
 		m.gzipped = true
@@ -67,20 +67,12 @@ func (m *Meter) Start(h http.Header) {
 	}
 }
 
-// firstValue is Header.Get for a name that is already canonical.
-func firstValue(h http.Header, name string) string {
-	if values := h[name]; len(values) > 0 {
-		return values[0]
-	}
-	return ""
-}
-
 // Write reads the next bytes of the body. It does not keep p.
 func (m *Meter) Write(p []byte) {
 	switch {
 	case m.format == opaque:
 	case m.gzipped:
-		m.compressed = append(m.compressed, p[:min(len(p), MaxCompressed-len(m.compressed))]...)
+		m.compressed = append(m.compressed, p[:min(len(p), maxCompressed-len(m.compressed))]...)
 	default:
 		m.scan(p)
 	}
@@ -116,7 +108,7 @@ func (m *Meter) decode() {
 		return
 	}
 	m.decoded, m.scanner, m.line = len(m.compressed), scanner{}, line{}
-	plain := gunzip(m.compressed, MaxDecompressed)
+	plain := gunzip(m.compressed, maxDecompressed)
 	buffer := make([]byte, 16<<10)
 	for {
 		n, err := plain.Read(buffer)

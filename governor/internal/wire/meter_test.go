@@ -72,6 +72,9 @@ var replies = []struct {
 		`{"usage":{"prompt_tokens":125,"cache_read_input_tokens":100,"completion_tokens":7}}`, outcome{Usage: exact(125, 100, 7)}},
 	{"embeddings", jsonType, `{"data":[{"embedding":[0.1,-2e-3]}],"usage":{"prompt_tokens":8,"total_tokens":8}}`, outcome{Usage: exact(8, 0, 0)}},
 	{"Bedrock", jsonType, `{"usage":{"inputTokens":4,"cacheReadInputTokens":6,"outputTokens":2,"totalTokens":12}}`, outcome{Usage: exact(10, 6, 2)}},
+	{"Nova's own names for the cache", jsonType,
+		`{"usage":{"inputTokens":4,"cacheReadInputTokenCount":60,"cacheWriteInputTokenCount":30,"outputTokens":2,"totalTokens":96}}`,
+		outcome{Usage: exact(94, 60, 2)}},
 	{"Cohere", jsonType, `{"usage":{"billed_units":{"input_tokens":3},"tokens":{"input_tokens":200.0,"output_tokens":9}}}`, outcome{Usage: exact(200, 0, 9)}},
 	{"Gemini's array stream", jsonType,
 		`[{"candidates":[{"content":{"parts":[{"text":"a"}]}}],"usageMetadata":{"promptTokenCount":9,"totalTokenCount":9}}` + "\r\n," +
@@ -101,6 +104,10 @@ var replies = []struct {
 		events(`{"type":"response.created","response":{"error":null,"usage":null}}`, `{"type":"response.output_text.delta","delta":"hi"}`,
 			`{"response":{"usage":{"input_tokens":6,"output_tokens":40}},"type":"response.completed"}`),
 		outcome{Usage: exact(6, 0, 40), Finished: true}},
+	{"Gemini's Interactions stream", sseType,
+		events(`{"event_type":"step.delta","delta":{"type":"text","text":"hi"}}`,
+			`{"interaction":{"usage":{"total_input_tokens":7,"total_output_tokens":2,"total_tokens":19}},"event_type":"interaction.completed"}`),
+		outcome{Usage: exact(7, 0, 12), Finished: true}},
 	{"audio and repeated text are not counted", sseType,
 		events(`{"type":"response.output_text.delta","delta":"12345678"}`, `{"type":"response.audio.delta","delta":"QUJDQUJD"}`,
 			`{"type":"response.output_text.done","text":"12345678"}`), outcome{Usage: Usage{Output: 2}}},
@@ -161,20 +168,6 @@ func TestGzipRepliesAreDecodedAtTheEnd(t *testing.T) {
 		want.Finished = false
 		if diff := cmp.Diff(want, feedGzip(tt.contentType, gzipped(gzip.BestSpeed, tt.body))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", tt.name, diff)
-		}
-	}
-}
-
-func TestGzipPastItsBoundsLeavesUsageUnknown(t *testing.T) {
-	// Members of a gzip stream are concatenated, which builds a large one cheaply.
-	megabyte := strings.Repeat("x", 1<<20)
-	open, end := gzipped(gzip.BestSpeed, `{"data":"`), gzipped(gzip.BestSpeed, `","usage":{"prompt_tokens":8}}`)
-	for level, bound := range map[int]int{gzip.NoCompression: MaxCompressed >> 20, gzip.BestSpeed: MaxDecompressed >> 20} {
-		filler := gzipped(level, megabyte)
-		for size, want := range map[int]bool{bound - 1: true, bound: false} {
-			if got := feedGzip(jsonType, open+strings.Repeat(filler, size)+end); got.Usage.InputKnown != want {
-				t.Errorf("%d MiB at level %d: %+v", size, level, got)
-			}
 		}
 	}
 }

@@ -64,7 +64,7 @@ func rootChild(key []byte) place {
 		return inResponse
 	case "message":
 		return inMessage
-	case "type":
+	case "type", "event_type":
 		return atType
 	case "error":
 		return atError

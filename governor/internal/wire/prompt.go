@@ -32,6 +32,7 @@ type prompt struct {
 	mediaTokens                float64
 	maxOutput, choices         float64
 	found                      bool // there is a prompt
+	fast                       bool // it asks for Anthropic's fast mode
 	hasTools, cached, stateful bool
 }
 
@@ -58,7 +59,7 @@ func (p *prompt) readField(key []byte, depth int) {
 	case "messages", "input", "contents":
 		p.found = true
 		p.readMessages()
-	case "prompt", "suffix", "content", "requests", "inputText",
+	case "prompt", "suffix", "content", "requests", "inputText", "texts", "questions",
 		"system", "instructions", "systemInstruction", "system_instruction":
 		p.found = true
 		p.readContent(0)
@@ -82,6 +83,8 @@ func (p *prompt) readField(key []byte, depth int) {
 		p.readRequest(depth + 1)
 	case "cache_control", "cachedContent", "cached_content":
 		p.cached = p.isSet() || p.cached
+	case "speed":
+		p.fast = string(p.word()) == "fast"
 	case "background", "conversation", "thread", "mcp_servers":
 		p.stateful = p.isSet() || p.stateful
 	default:
@@ -110,7 +113,7 @@ func (p *prompt) readTools() {
 			switch string(p.word()) {
 			case "cache_control":
 				p.cached = p.isSet() || p.cached
-			case "server_url", "connector_id": // the provider itself calls a tool that may act
+			case "server_url", "connector_id", "tunnel_id": // the provider itself calls a tool that may act
 				p.stateful = p.isSet() || p.stateful
 			default:
 				p.skip()
@@ -159,7 +162,8 @@ func (p *prompt) readPart(depth int) {
 		case "type":
 			m = max(m, mediumNamed(p.word()))
 		case "role", "id", "call_id", "tool_call_id", "tool_use_id", "file_id", "status", "model", "detail",
-			"mime_type", "signature", "thoughtSignature", "thought_signature", "encrypted_content":
+			"mime_type", "signature", "thoughtSignature", "thought_signature", "encrypted_content", "encrypted_index",
+			"prompt_cache_breakpoint":
 			p.skip()
 		case "cache_control", "cachePoint":
 			p.cached = p.isSet() || p.cached

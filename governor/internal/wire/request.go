@@ -11,7 +11,7 @@ import (
 
 // Request is what can be told about a call before it is sent.
 type Request struct {
-	// Model comes from the path or the body. It is valid UTF-8 of at most MaxModel bytes.
+	// Model comes from the path or the body. It is valid UTF-8 of at most maxModel bytes.
 	Model string
 	// Endpoint is "" for calls that share the model's limits, and for unknown
 	// paths. Otherwise it is one of a few fixed names, such as "embeddings".
@@ -32,8 +32,8 @@ type Request struct {
 	Cached bool
 }
 
-// MaxModel is the length at which a model's name is cut.
-const MaxModel = 256
+// maxModel is the length at which a model's name is cut.
+const maxModel = 256
 
 const (
 	// Four bytes make a token in English, and roughly also in scripts that take
@@ -58,6 +58,9 @@ func Inspect(method, path string, body []byte) Request {
 	// Only its body shows that a Responses call is not bound to a conversation.
 	r.Stateless = a.stateless && !p.stateful && (a != responsesAPI || p.found)
 	r.Generates = a.generates
+	if p.fast && a == messagesAPI {
+		r.Endpoint = "fast" // a pool of its own: callers fall back to the standard one when it is empty
+	}
 	if a.metered {
 		p.estimate(a, &r)
 	}
@@ -84,7 +87,7 @@ func (p *prompt) estimate(a *api, r *Request) {
 // modelName prefers the path, because Azure ignores the model in the body.
 func modelName(fromPath string, quoted []byte) string {
 	var name string
-	switch quoted = quoted[:min(len(quoted), 6*MaxModel)]; {
+	switch quoted = quoted[:min(len(quoted), 6*maxModel)]; {
 	case fromPath != "":
 		name = fromPath
 	case bytes.IndexByte(quoted, '\\') >= 0:
@@ -92,8 +95,8 @@ func modelName(fromPath string, quoted []byte) string {
 	default:
 		name = string(quoted)
 	}
-	if len(name) > MaxModel || fromPath != "" {
-		name = strings.Clone(name[:min(len(name), MaxModel)])
+	if len(name) > maxModel || fromPath != "" {
+		name = strings.Clone(name[:min(len(name), maxModel)])
 	}
 	return strings.ToValidUTF8(name, "")
 }

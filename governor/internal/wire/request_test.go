@@ -28,6 +28,9 @@ func TestPathsAlone(t *testing.T) {
 		"POST /v1/projects/p/publishers/a/models/c@1:rawPredict": generation("c@1"),
 		"POST /model/a.claude-v1:0/converse":                     generation("a.claude-v1:0"),
 		"POST /model/arn:aws:bedrock:x:1:profile/p/invoke":       generation("arn:aws:bedrock:x:1:profile/p"),
+		"POST /v1/decisions":                                     generation(""),
+		"POST /v2/chat":                                          generation(""),
+		"POST /api/chat":                                         {},
 		"POST /v1/responses":                                     {Generates: true},
 		"POST /openai/deployments/e/embeddings":                  {Model: "e", Endpoint: "embeddings", Stateless: true},
 		"POST /v1beta/models/e:batchEmbedContents":               {Model: "e", Endpoint: "embeddings", Stateless: true},
@@ -91,6 +94,15 @@ var requests = []struct {
 		Request{Model: "c", Input: 1507, Rough: 1069, MaxOutput: 1024, Images: 1, Cached: true}},
 	{"Anthropic's tool preamble", "/v1/messages", `{"model":"c","tools":[{"name":"f"}],"messages":[]}`,
 		Request{Model: "c", Input: 333}},
+	{"fast mode has its own pool", "/v1/messages", `{"model":"c","speed":"fast","messages":[]}`, Request{Model: "c", Endpoint: "fast"}},
+	{"standard speed", "/v1/messages", `{"model":"c","speed":"standard","messages":[]}`, Request{Model: "c"}},
+	{"a citation's index and a cache mark are not text", chatPath,
+		`{"model":"m","messages":[{"content":[{"text":"TEXT","citations":[{"encrypted_index":"BLOB"}],"prompt_cache_breakpoint":{"mode":"explicit"}}]}]}`,
+		Request{Model: "m", Input: 104, Rough: 101}},
+	{"Decisions", "/v1/decisions", `{"model":"m","input":"TEXT","questions":[{"instructions":"TEXT"}]}`,
+		Request{Model: "m", Input: 204, Rough: 201}},
+	{"Cohere's embeddings", "/v2/embed", `{"model":"e","texts":["TEXT"],"input_type":"search_query"}`,
+		Request{Model: "e", Endpoint: "embeddings", Input: 100, Rough: 100}},
 	{"Gemini", "/v1beta/models/g:generateContent",
 		`{"cachedContent":"c/1","systemInstruction":{"parts":[{"text":"TEXT"}]},"generationConfig":{"maxOutputTokens":10,"candidateCount":2},` +
 			`"contents":[{"parts":[{"inlineData":{"data":"BLOB","mimeType":"image/png"}},{"file_data":{"mime_type":"video/mp4","file_uri":"u"}}]}]}`,
@@ -134,6 +146,7 @@ func TestOnlyInferenceThatLeavesNothingIsStateless(t *testing.T) {
 		`"background":true`:                         false,
 		`"conversation":{"id":"c"}`:                 false,
 		`"tools":[{"type":"mcp","server_url":"u"}]`: false,
+		`"tools":[{"type":"mcp","tunnel_id":"t"}]`:  false,
 	} {
 		if got := post("/v1/responses", `{"model":"m","input":"hi",`+options+`}`); got.Stateless != want || !got.Generates {
 			t.Errorf("with %s: %+v", options, got)
@@ -145,10 +158,10 @@ func TestOnlyInferenceThatLeavesNothingIsStateless(t *testing.T) {
 }
 
 func TestModelIsBoundedAndOutlivesTheBody(t *testing.T) {
-	body := []byte(`{"model":"` + strings.Repeat("m", MaxModel-1) + `é"}`)
+	body := []byte(`{"model":"` + strings.Repeat("m", maxModel-1) + `é"}`)
 	got := Inspect(http.MethodPost, chatPath, body).Model
 	clear(body)
-	if want := strings.Repeat("m", MaxModel-1); got != want {
+	if want := strings.Repeat("m", maxModel-1); got != want {
 		t.Errorf("Model = %q", got)
 	}
 }
@@ -167,7 +180,7 @@ func FuzzInspect(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, path string, body []byte) {
 		r := Inspect(http.MethodPost, path, body)
-		if !sane(r.Input, r.Rough, r.MaxOutput, r.Images) || len(r.Model) > MaxModel || !utf8.ValidString(r.Model) {
+		if !sane(r.Input, r.Rough, r.MaxOutput, r.Images) || len(r.Model) > maxModel || !utf8.ValidString(r.Model) {
 			t.Fatalf("%+v", r)
 		}
 	})
@@ -187,6 +200,8 @@ func BenchmarkInspect(b *testing.B) {
 	for name, text := range map[string]string{
 		"4KB":         strings.Repeat(paragraph, 16),
 		"1MB":         strings.Repeat(paragraph, 4096),
+		"4KB-quoted":  strings.Repeat(`A fox that was quick said \"hello\" to a dog, and went on its way.\n`, 60),
+		"4KB-code":    strings.Repeat(`\tif err != nil {\n\t\treturn fmt.Errorf(\"read: %w\", err)\n\t}\n`, 60),
 		"4KB-escaped": strings.Repeat(`\u65e5`, 680),
 	} {
 		b.Run(name, func(b *testing.B) {

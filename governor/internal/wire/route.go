@@ -70,11 +70,13 @@ func inference(dir, last string) *api {
 	switch {
 	case last == "completions" && (parent == "chat" || parent == "fim" || isRoot(parent)):
 		return chatAPI
+	case last == "decisions" && parent == "v1", last == "chat" && parent == "v2": // the latter is Cohere's
+		return chatAPI
 	case last == "messages" && isRoot(parent):
 		return messagesAPI
 	case (last == "responses" || last == "interactions") && isRoot(parent), last == "compact" && parent == "responses":
 		return responsesAPI
-	case last == "embeddings":
+	case last == "embeddings", last == "embed" && isRoot(parent):
 		return embeddingsAPI
 	case last == "count_tokens", last == "input_tokens" && parent == "responses":
 		return countTokensAPI

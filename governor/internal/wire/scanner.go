@@ -226,7 +226,7 @@ func (s *scanner) endString() {
 
 func (s *scanner) setType(name []byte) {
 	switch string(name) {
-	case "message_stop", "message-end", "response.completed", "response.incomplete":
+	case "message_stop", "message-end", "response.completed", "response.incomplete", "interaction.completed":
 		s.last = true
 	case "error", "response.failed":
 		s.failed = true

@@ -37,9 +37,9 @@ func counterNamed(key []byte) (counter, bool) {
 		return promptCount, true
 	case "input_tokens", "inputTokens", "total_input_tokens":
 		return inputCount, true
-	case "cache_read_input_tokens", "cacheReadInputTokens":
+	case "cache_read_input_tokens", "cacheReadInputTokens", "cacheReadInputTokenCount":
 		return cacheReadCount, true
-	case "cache_creation_input_tokens", "cacheWriteInputTokens":
+	case "cache_creation_input_tokens", "cacheWriteInputTokens", "cacheWriteInputTokenCount":
 		return cacheWriteCount, true
 	case "cached_tokens", "cachedContentTokenCount", "prompt_cache_hit_tokens", "num_cached_tokens", "total_cached_tokens":
 		return cachedCount, true
