@@ -180,6 +180,8 @@ func TestRunExitCodes(t *testing.T) {
 	f := newRunFixture(t, 10, nil)
 	f.run(0, "about 10s", "--dry-run", "--rpm", "60")
 	f.run(2, "it is the input", "--out", f.in)
+	f.run(2, "its directory does not exist", "--out", filepath.Join(f.out, "out.jsonl"))
+	f.run(2, "not a regular file", "--out", "/dev/stdout")
 	f.run(2, "from 1 to 10000", "--concurrency", "10001")
 	f.run(2, "at least 1", "--max-rows", "0")
 	f.run(2, "--endpoint must be a path", "--endpoint", "//other.invalid/x")
@@ -189,6 +191,8 @@ func TestRunExitCodes(t *testing.T) {
 	}
 	f.run(7, "--max-rows 4", "--max-rows", "4")
 	f.wantAnswers(f.out, 4)
+	f.in = t.TempDir()
+	f.run(2, "is a directory")
 }
 
 func TestRunReadsStandardInputAndKeepsTheKeyAtHome(t *testing.T) {

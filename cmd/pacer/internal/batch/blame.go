@@ -7,31 +7,6 @@ import (
 	"github.com/pacer/pacer/governor"
 )
 
-// history is the evidence on whether a row's server errors are its own doing. An
-// outage must not fail rows, but a row that breaks the server must not park the
-// job for ever.
-type history struct {
-	failures   int       // attempts that reached the server and failed there
-	since      time.Time // the first of them
-	latest     *fault
-	attempts   uint64 // how many attempts, for any row, had been sent at the latest failure
-	singledOut bool   // between two of its failures, another row was sent and answered
-	overtaken  bool   // that happened in the current turn
-}
-
-func (h *history) note(f *fault, latestAnswer, attempts uint64, now time.Time) {
-	if f.unreached || f.Kind == governor.KindRateLimited || f.Kind == governor.KindDailyLimit {
-		h.latest = nil // says nothing about the row
-		return
-	}
-	if h.failures++; h.failures == 1 {
-		h.since = now
-	} else if latestAnswer > h.attempts {
-		h.singledOut, h.overtaken = true, true
-	}
-	h.latest, h.attempts = f, attempts
-}
-
 const (
 	// fewRows is how many rows that keep failing at the end of a job are likelier
 	// to be bad rows than an outage.
@@ -39,89 +14,133 @@ const (
 	// enoughFailures makes it negligible that a server which fails at random fails
 	// a row: under one in a million where 30% of calls fail.
 	enoughFailures = 12
+	// leastFailures is the fewest that can fail a row, however far apart they are.
+	leastFailures = 3
+	// How long a job's last rows wait for the server to recover, if they are few and if many.
+	shortOutage = 10 * time.Minute
+	longOutage  = time.Hour
+	// firstAnswerPatience is how long a model that has never answered may give only
+	// 500s. The breaker's first probe after it comes about a minute into the run.
+	firstAnswerPatience = 45 * time.Second
 )
+
+// history is the evidence on whether a row's trouble is its own doing. An outage
+// or a limit must not fail rows, but a row that the server will never take must
+// not park the job for ever.
+type history struct {
+	errors    evidence // attempts that reached the server and failed there
+	refusals  evidence // attempts that met a rate limit
+	latest    *fault
+	overtaken bool // a server error singled it out in the current turn
+}
+
+// evidence counts a row's failures of one sort.
+type evidence struct {
+	failures   int
+	singledOut bool      // between two of them, another row was sent and answered
+	since      time.Time // the first of them after any such answer
+	attempts   uint64    // how many attempts, for any row, had been sent at the latest
+}
+
+// evidenceFor returns nil for a fault that says nothing about the row.
+func (h *history) evidenceFor(f *fault) *evidence {
+	switch {
+	case f == nil || f.unreached || f.Kind == governor.KindDailyLimit:
+		return nil
+	case f.Kind == governor.KindRateLimited:
+		return &h.refusals
+	}
+	return &h.errors
+}
+
+func (h *history) note(f *fault, latestAnswer, attempts uint64, now time.Time) {
+	h.latest = f
+	e := h.evidenceFor(f)
+	if e == nil {
+		return
+	}
+	if e.failures++; e.failures == 1 {
+		e.since = now
+	} else if latestAnswer > e.attempts {
+		e.singledOut, e.since = true, now
+		h.overtaken = e == &h.errors
+	}
+	e.attempts = attempts
+}
 
 // toBlame reports whether to fail a row that the governor has given up on. shutOut
 // says that the governor's breaker stopped it, so that further tries would be slow.
 func (t *task) toBlame(failedBefore, shutOut bool, now time.Time) bool {
-	if t.latest == nil {
+	switch t.evidenceFor(t.latest) {
+	case &t.errors:
+		return failedBefore || t.breaksServer(shutOut, now)
+	case &t.refusals:
+		return t.neverAdmitted(now)
+	}
+	return false
+}
+
+func (t *task) breaksServer(shutOut bool, now time.Time) bool {
+	e, l := t.errors, t.lane
+	if e.singledOut {
+		return e.failures >= enoughFailures || shutOut && l.allTried()
+	}
+	if !l.allTried() || e.failures < leastFailures {
 		return false
 	}
-	if failedBefore {
-		return true
+	// No other row is left to show whether the server works.
+	lasted := now.Sub(e.since)
+	if l.left() > fewRows {
+		return t.latest.internal() && lasted >= longOutage
 	}
-	l := t.lane
-	nothingElse := len(l.rows) == 0
-	if t.singledOut {
-		return t.failures >= enoughFailures || shutOut && nothingElse
-	}
-	if !nothingElse || t.failures < 3 {
+	return t.latest.internal() || lasted >= shortOutage
+}
+
+// neverAdmitted judges a row only at the end of its lane and by time, because on a
+// shared key any row meets 429s while others are answered.
+func (t *task) neverAdmitted(now time.Time) bool {
+	e, l := t.refusals, t.lane
+	patience := 24 * time.Hour // any limit has been reset by then
+	switch {
+	case !l.allTried() || e.failures < leastFailures:
 		return false
+	case l.left() <= fewRows:
+		patience = shortOutage
+	case e.singledOut:
+		patience = longOutage
 	}
-	// No other row is left to show whether the server works. A 500 is what a bad
-	// row causes; the other errors usually mean an outage.
-	few, plain := l.out+l.waiting() <= fewRows, t.latest.Status == http.StatusInternalServerError
-	switch lasted := now.Sub(t.since); {
-	case few && plain:
-		return true
-	case few:
-		return lasted >= 10*time.Minute
+	return now.Sub(e.since) >= patience
+}
+
+// givesWay reports whether to end a row's turn instead of retrying it. After a 429
+// the governor tries the server with the head of its queue, where a retry stands,
+// so one row that is always refused would hold up all the others.
+func (t *task) givesWay() bool {
+	return t.latest.Status == http.StatusTooManyRequests && t.refusals.failures >= 2 && t.lane.left() > 1
+}
+
+// internal reports a 500 that names no time to come back, which is what a bad row
+// or a wrong set-up causes. The other server errors usually mean an outage.
+func (f *fault) internal() bool {
+	return f.Status == http.StatusInternalServerError && f.RetryAfter == 0
+}
+
+// trial tells a model that does not work from one that has an outage. It is the
+// former if it has answered no row of the job, in any run, and gives only 500s.
+type trial struct {
+	passed bool
+	since  time.Time // of the first in the latest run of 500s
+	failed bool
+}
+
+func (t *trial) note(f *fault, now time.Time) {
+	switch {
+	case t.passed:
+	case !f.internal():
+		*t = trial{}
+	case t.since.IsZero():
+		t.since = now
 	default:
-		return plain && lasted >= time.Hour
+		t.failed = now.Sub(t.since) >= firstAnswerPatience
 	}
 }
-
-const (
-	suspiciousStreak = 8
-	// conclusiveStreak leaves room for at least 16 rows that were drawn at random.
-	conclusiveStreak = suspiciousStreak + trialWindow + 16
-)
-
-// streak follows the latest run of rows that failed alike. A nil streak counts nothing.
-type streak struct {
-	length int
-	last   *fault
-	lanes  map[*lane]bool // that the failures came from
-	proven bool           // some row was answered
-	varied bool           // rows failed in more than one way
-}
-
-func (s *streak) reset() {
-	if s != nil {
-		*s = streak{proven: true}
-	}
-}
-
-func (s *streak) add(l *lane, f *fault) {
-	if s == nil {
-		return
-	}
-	if s.last == nil || s.last.Status != f.Status || s.last.code() != f.code() {
-		s.length, s.lanes, s.varied = 0, map[*lane]bool{}, s.varied || s.last != nil
-	}
-	s.length++
-	s.last, s.lanes[l] = f, true
-}
-
-func (s *streak) unproven() bool { return s != nil && !s.proven }
-
-// suspicious needs a run without answers, except that a key can lose its rights at any time.
-func (s *streak) suspicious() bool {
-	return s != nil && s.length >= suspiciousStreak && (!s.proven || s.last.Kind == governor.KindAuth)
-}
-
-// conclusive reports whether the rows that are left would fail as well.
-func (s *streak) conclusive(lanes []*lane) bool {
-	if !s.suspicious() || s.length < conclusiveStreak {
-		return false
-	}
-	for _, l := range lanes {
-		if !s.lanes[l] && l.out+l.waiting() > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-// coversAll reports whether all the rows tried, and more than one, failed alike.
-func (s *streak) coversAll() bool { return s.unproven() && !s.varied && s.length > 1 }

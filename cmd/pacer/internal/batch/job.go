@@ -137,8 +137,8 @@ func (j *Job) run() error {
 	if err := j.store.Begin(reserve); err != nil {
 		return err
 	}
-	j.work(newSchedule(j.plan.file, fresh, j.cfg.Concurrency, &streak{}))
-	j.work(newSchedule(j.plan.file, again, j.cfg.Concurrency, nil))
+	j.work(newSchedule(j.plan, fresh, j.cfg.Concurrency, &streak{}))
+	j.work(newSchedule(j.plan, again, j.cfg.Concurrency, nil))
 
 	err := context.Cause(j.admit)
 	if j.Progress().Left() == 0 && errors.Is(err, ErrStopped) {
@@ -211,7 +211,7 @@ func (j *Job) work(s *schedule) {
 	}
 	j.workers.Wait()
 	if j.Progress().Answered == 0 && s.streak.coversAll() {
-		j.halt(j.allFail(s.streak))
+		j.halt(allFail(s.streak))
 	}
 }
 
@@ -242,8 +242,8 @@ func (j *Job) serve(t *task) {
 			default:
 			}
 		}
-		if s.streak.conclusive(s.lanes) {
-			j.halt(j.allFail(s.streak))
+		if !result.answered {
+			j.haltIfFutileLocked()
 		}
 		t = j.takeLocked()
 		j.launchLocked()
@@ -251,7 +251,21 @@ func (j *Job) serve(t *task) {
 	}
 }
 
-func (j *Job) allFail(s *streak) error {
+// haltIfFutileLocked stops the job if the rows that are left would all fail.
+func (j *Job) haltIfFutileLocked() {
+	s := j.schedule
+	if s.streak == nil {
+		return
+	}
+	if s.streak.conclusive(s.lanes) {
+		j.halt(allFail(s.streak))
+	} else if l := s.hopeless(); l != nil {
+		j.halt(fmt.Errorf("%w: the model %.80q has answered no row, and has given only %s from %s for %v", ErrAllFail,
+			l.target.Model, l.trouble.brief(), l.trouble.route.Address(), time.Since(l.trial.since).Round(time.Second)))
+	}
+}
+
+func allFail(s *streak) error {
 	reason := ErrAllFail
 	if s.last.Kind == governor.KindAuth {
 		reason = route.ErrKey

@@ -217,6 +217,17 @@ func (p *plan) queue(limit int) (fresh, again []int32, held int) {
 	return fresh, again[:limit-len(fresh)], all - limit
 }
 
+// answeredTargets reports, by target, whether any of its rows has an answer.
+func (p *plan) answeredTargets() []bool {
+	found := make([]bool, len(p.file.Targets))
+	for i, state := range p.state {
+		if state == answered {
+			found[p.file.Entries[i].Target] = true
+		}
+	}
+	return found
+}
+
 // keyError reports a missing key, if a row needs it.
 func (p *plan) keyError() error {
 	for i, e := range p.file.Entries {

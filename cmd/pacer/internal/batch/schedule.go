@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -50,6 +51,7 @@ type lane struct {
 	retrying      int // rows out that have failed an attempt
 	listed        bool
 
+	trial        trial
 	latestAnswer uint64 // the latest attempt that was answered
 	trouble      *fault // the latest, unless an answer has come since
 	setbacks     int    // rows that came back since the last answer
@@ -68,13 +70,18 @@ type task struct {
 
 func (l *lane) waiting() int { return len(l.next) + len(l.rows) + len(l.last) }
 
-func newSchedule(file *input.File, rows []int32, concurrency int, streak *streak) *schedule {
+func (l *lane) left() int { return l.out + l.waiting() }
+
+func (l *lane) allTried() bool { return len(l.rows) == 0 }
+
+func newSchedule(p *plan, rows []int32, concurrency int, streak *streak) *schedule {
+	file, proven := p.file, p.answeredTargets()
 	s := &schedule{entries: file.Entries, concurrency: concurrency, streak: streak}
 	byTarget := make([]*lane, len(file.Targets))
 	for _, row := range rows {
 		target := file.Entries[row].Target
 		if byTarget[target] == nil {
-			byTarget[target] = &lane{target: file.Targets[target]}
+			byTarget[target] = &lane{target: file.Targets[target], trial: trial{passed: proven[target]}}
 			s.lanes = append(s.lanes, byTarget[target])
 			s.list(byTarget[target])
 		}
@@ -85,6 +92,20 @@ func newSchedule(file *input.File, rows []int32, concurrency int, streak *streak
 }
 
 func (s *schedule) done() bool { return s.open == 0 }
+
+// hopeless returns a lane that failed its trial, if no other kind has rows left.
+func (s *schedule) hopeless() (found *lane) {
+	for _, l := range s.lanes {
+		switch {
+		case l.left() == 0:
+		case !l.trial.failed:
+			return nil
+		default:
+			found = l
+		}
+	}
+	return found
+}
 
 func (s *schedule) list(l *lane) {
 	if !l.listed {
@@ -147,6 +168,7 @@ func (s *schedule) account(t *task, sign int) {
 // stumble notes that a row's attempt failed in a way that may pass.
 func (s *schedule) stumble(t *task, f *fault, now time.Time) {
 	t.lane.trouble = f
+	t.lane.trial.note(f, now)
 	t.note(f, t.lane.latestAnswer, s.attempts, now)
 	if !t.retrying {
 		t.retrying = true
@@ -178,6 +200,7 @@ func (s *schedule) finish(t *task, r result, now time.Time) (parked bool) {
 		s.streak.add(l, r.failed)
 	case r.again:
 		l.setbacks++
+		l.trouble = cmp.Or(l.trouble, t.latest) // another row's answer may have cleared it
 		// While others get answers, one row's trouble is no reason to hold them up.
 		if parked = l.setbacks >= parkAfter || l.waiting() == 0 || !r.notBefore.IsZero(); parked {
 			s.park(l, r.notBefore, now)
@@ -189,7 +212,7 @@ func (s *schedule) finish(t *task, r result, now time.Time) (parked bool) {
 		}
 	}
 	t.retrying, t.overtaken = false, false
-	if l.out == 0 && l.waiting() == 0 {
+	if l.left() == 0 {
 		s.open--
 	}
 	s.list(l)

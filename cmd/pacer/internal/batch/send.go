@@ -30,7 +30,8 @@ func newTransport(concurrency int) *http.Transport {
 type call struct {
 	*task
 	input.Row
-	route *route.Route
+	route   *route.Route
+	endTurn context.CancelFunc // stops the governor from retrying
 
 	answer *store.Response
 	fault  *fault // of the latest attempt
@@ -50,14 +51,16 @@ func (j *Job) send(t *task) result {
 		j.halt(err)
 		return result{}
 	}
-	c := &call{task: t, Row: row, route: j.plan.routes[j.plan.file.Entries[t.row].Target]}
+	turn, endTurn := context.WithCancel(j.admit)
+	defer endTurn()
+	c := &call{task: t, Row: row, endTurn: endTurn, route: j.plan.routes[j.plan.file.Entries[t.row].Target]}
 	hold, err := j.budget.reserve(t.lane.target.Endpoint, row.Body)
 	if err != nil {
 		j.halt(err)
 		return result{}
 	}
 	// The transport is called directly: an http.Client would follow redirects.
-	resp, err := j.client.RoundTrip(c.request(j.admit))
+	resp, err := j.client.RoundTrip(c.request(turn))
 	if err == nil {
 		_, _ = io.Copy(io.Discard, resp.Body) // from memory, for the governor to count
 		_ = resp.Body.Close()
@@ -203,10 +206,13 @@ func (r recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if c.fault == nil {
-		c.lane.latestAnswer = max(c.lane.latestAnswer, number)
+		c.lane.latestAnswer, c.lane.trial = max(c.lane.latestAnswer, number), trial{passed: true}
 	} else if c.fault.passes() {
 		c.mayBeBilled = !c.fault.unreached && c.fault.Status < http.StatusBadRequest
 		j.schedule.stumble(c.task, c.fault, time.Now())
+		if c.givesWay() {
+			c.endTurn()
+		}
 		j.launchLocked()
 	}
 	return resp, err

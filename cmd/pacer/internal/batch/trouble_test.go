@@ -180,10 +180,7 @@ func TestRowsThatBreakTheServerFail(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			simulate(t, func(r *rig) {
 				r.when("bad", refusal(c.status, "broken"))
-				job := rows("m", c.before+c.after)
-				for i := range c.bad {
-					job = slices.Insert(job, c.before, row(fmt.Sprint("bad", i), "m"))
-				}
+				job := slices.Insert(rows("m", c.before+c.after), c.before, badRows(c.bad)...)
 				for run := range 2 {
 					start := time.Now()
 					r.mustRun(job...)

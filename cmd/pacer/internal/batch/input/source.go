@@ -19,6 +19,9 @@ type source struct {
 // newSource reads r in place if it can, and otherwise copies it to a temporary file.
 func newSource(r io.Reader) (source, error) {
 	if file, ok := r.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.IsDir() {
+			return source{}, fmt.Errorf("%w: %s is a directory", ErrUnusable, file.Name())
+		}
 		if text, ok := inPlace(file); ok {
 			return source{SectionReader: text}, nil
 		}

@@ -56,24 +56,38 @@ type Store struct {
 // Inspect returns a Store that is only to be scanned. It takes no lock. source
 // describes the job's input, if that is a file.
 func Inspect(output string, source fs.FileInfo) (*Store, error) {
+	if err := checkPlace(output, source); err != nil {
+		return nil, err
+	}
 	output = resolve(output)
 	ext := filepath.Ext(output)
 	stem := strings.TrimSuffix(output, ext)
 	s := &Store{spare: spare{path: hidden(output, "spare")}}
 	for part, path := range [...]string{Answers: output, Failures: stem + ".errors" + ext, Superseded: stem + ".superseded" + ext} {
 		path = resolve(path)
-		switch info, err := os.Stat(path); {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
+		if err := checkPlace(path, source); err != nil {
 			return nil, err
-		case source != nil && os.SameFile(info, source):
-			return nil, fmt.Errorf("%w %s: it is the input; choose another --out", ErrForeign, path)
-		case !info.Mode().IsRegular():
-			return nil, fmt.Errorf("%w %s: it is not a regular file, which a job needs in order to resume", ErrForeign, path)
 		}
 		s.files[part] = &file{path: path, temp: hidden(path, "temp"), failures: Part(part) == Failures}
 	}
 	return s, nil
+}
+
+// checkPlace refuses a path that cannot hold results.
+func checkPlace(path string, source fs.FileInfo) error {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Stat(filepath.Dir(path)); err != nil {
+			return fmt.Errorf("%w %s: its directory does not exist", ErrForeign, path)
+		}
+	case err != nil:
+		return err
+	case source != nil && os.SameFile(info, source):
+		return fmt.Errorf("%w %s: it is the input; choose another --out", ErrForeign, path)
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%w %s: it is not a regular file, which a job needs in order to resume", ErrForeign, path)
+	}
+	return nil
 }
 
 // Open locks a job's files for one run, and tidies up after the last.
