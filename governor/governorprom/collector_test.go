@@ -85,10 +85,10 @@ func TestMetrics(t *testing.T) {
 
 func TestLabelValuesAreBounded(t *testing.T) {
 	var scopes []governor.ScopeSnapshot
-	for i := range MaxScopes + 7 {
+	for i := range maxScopes + 7 {
 		scopes = append(scopes, governor.ScopeSnapshot{Scope: governor.Scope{Model: fmt.Sprint(i)}, Queued: 1})
 	}
-	for i := range MaxLimitNames + 2 {
+	for i := range maxLimitNames + 2 {
 		scopes[0].Limits = append(scopes[0].Limits, governor.LimitSnapshot{Name: fmt.Sprint(i), Limit: 1})
 	}
 	c := collectorOf(scopes...)
@@ -100,8 +100,8 @@ func TestLabelValuesAreBounded(t *testing.T) {
 		"pacer_attempts_total other other other other not_sent": 7,
 		"pacer_limit_size other 0":                              2,
 	})
-	if n := testutil.CollectAndCount(c, "pacer_attempts_total"); n != MaxScopes+1 {
-		t.Errorf("%d series, want %d", n, MaxScopes+1)
+	if n := testutil.CollectAndCount(c, "pacer_attempts_total"); n != maxScopes+1 {
+		t.Errorf("%d series, want %d", n, maxScopes+1)
 	}
 }
 

@@ -11,10 +11,8 @@ import (
 // Callers choose the model names and servers the limit names, so both are
 // capped. Whatever comes later is added up under the label value "other".
 const (
-	// MaxScopes is how many scopes get labels of their own.
-	MaxScopes = 100
-	// MaxLimitNames is how many names of limits do.
-	MaxLimitNames = 32
+	maxScopes     = 100
+	maxLimitNames = 32
 
 	maxLabelRunes = 128
 	other         = "other"
@@ -33,14 +31,14 @@ type labeler struct {
 
 func (l *labeler) scope(s governor.Scope) governor.Scope {
 	s = governor.Scope{Host: labelValue(s.Host), Account: labelValue(s.Account), Model: labelValue(s.Model), Endpoint: labelValue(s.Endpoint)}
-	if l.scopes.admit(s, MaxScopes) {
+	if l.scopes.admit(s, maxScopes) {
 		return s
 	}
 	return governor.Scope{Host: other, Account: other, Model: other, Endpoint: other}
 }
 
 func (l *labeler) limit(name string) string {
-	if name = labelValue(name); l.limits.admit(name, MaxLimitNames) {
+	if name = labelValue(name); l.limits.admit(name, maxLimitNames) {
 		return name
 	}
 	return other
