@@ -6,18 +6,19 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/pacer/pacer/governor"
+	"github.com/pacer/pacer/internal/buffering"
 )
 
 const (
 	// smallBody is the size up to which a body of any type is buffered, so that
 	// its call can be retried.
 	smallBody = 64 << 10
+	// A stated length is believed, and charged in full, once one byte in this many has
+	// arrived. Any sooner, a few idle clients could claim the whole budget.
+	believeAfter = 16
 	// readAheadDelay is how long an upload waits before it is read ahead.
 	readAheadDelay = 250 * time.Millisecond
 	// lingerTimeout is how long a refused client may go on sending.
@@ -25,12 +26,6 @@ const (
 	// minPieceCost covers the bookkeeping for a body that comes a byte at a time.
 	minPieceCost = 32
 )
-
-// budget counts the bytes of request bodies in memory.
-type budget struct {
-	size int64
-	used atomic.Int64
-}
 
 // body is a request's body on its way from the client.
 //
@@ -77,45 +72,32 @@ func (b *body) start(r *http.Request) error {
 		return nil
 	}
 	_ = b.control.EnableFullDuplex()
-	if !mustBuffer(r) {
+	if small := r.ContentLength > 0 && r.ContentLength <= smallBody; !small && !buffering.Wanted(r) {
 		// Half of the budget is kept for the calls that cannot do without it.
-		b.readAhead = time.AfterFunc(readAheadDelay, func() { _ = b.fill(b.budget.size / 2) })
+		b.readAhead = time.AfterFunc(readAheadDelay, func() { _ = b.fill(buffering.MaxBody, b.budget.size/2) })
 		return nil
 	}
-	// The stated length is charged only as it arrives, or a few idle clients could
-	// claim the whole budget.
+	b.buffered = true
+	if r.ContentLength < 0 {
+		return b.fill(buffering.MaxBody, b.budget.size)
+	}
 	if b.budget.used.Load()+r.ContentLength > b.budget.size {
 		return errBufferFull
 	}
-	b.buffered = true
-	return b.fill(b.budget.size)
+	if err := b.fill(r.ContentLength/believeAfter, b.budget.size); err != nil || b.received() {
+		return err
+	}
+	return b.fillRest(r.ContentLength)
 }
 
-// mustBuffer covers every body that the governor would buffer, so that none
-// escapes the budget.
-func mustBuffer(r *http.Request) bool {
-	if r.ContentLength > governor.MaxBufferedBody {
-		return false
-	}
-	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
-	switch mediaType = strings.ToLower(strings.TrimSpace(mediaType)); {
-	case mediaType == "application/json", strings.HasSuffix(mediaType, "+json"):
-		return true
-	case mediaType == "", mediaType == "text/plain", mediaType == "application/x-www-form-urlencoded":
-		return r.ContentLength > 0 // perhaps JSON, as curl or fetch label it by default
-	default:
-		return r.ContentLength > 0 && r.ContentLength <= smallBody
-	}
-}
-
-// fill reads ahead until the body ends, is wanted or proves too large to buffer.
+// fill reads ahead until the body ends, is wanted or passes limit bytes.
 // It fails when the budget's use passes ceiling.
-func (b *body) fill(ceiling int64) error {
+func (b *body) fill(limit, ceiling int64) error {
 	buf := copyBuffers.Get()
 	defer copyBuffers.Put(buf)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for size := 0; size <= governor.MaxBufferedBody && b.err == nil && !b.wanted && !b.closed; {
+	for size := int64(0); size <= limit && b.err == nil && !b.wanted && !b.closed; {
 		if !b.buffered {
 			b.allow(bodyTimeout)
 		}
@@ -123,7 +105,8 @@ func (b *body) fill(ceiling int64) error {
 		if n == 0 {
 			continue
 		}
-		size += n
+		size += int64(n)
+		b.budget.makeRoom(int64(n), size)
 		b.ahead = append(b.ahead, bytes.Clone(buf[:n]))
 		cost := int64(max(n, minPieceCost))
 		b.held += cost
@@ -132,6 +115,33 @@ func (b *body) fill(ceiling int64) error {
 		}
 	}
 	return b.failureLocked()
+}
+
+// fillRest reads the rest of a body of a stated length straight into its place.
+func (b *body) fillRest(length int64) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.budget.take(length - b.held) {
+		return errBufferFull
+	}
+	b.held = length
+	whole := b.gather(length + 1) // with room for the read that finds the end
+	for b.err == nil {
+		whole = whole[:len(whole)+b.receiveLocked(whole[len(whole):cap(whole)])]
+	}
+	b.ahead = net.Buffers{whole}
+	return b.failureLocked()
+}
+
+// gather moves what was read ahead into one slice of the given capacity.
+func (b *body) gather(capacity int64) []byte {
+	b.budget.makeRoom(capacity, capacity)
+	whole := make([]byte, 0, capacity)
+	for _, piece := range b.ahead {
+		whole = append(whole, piece...)
+	}
+	b.ahead = nil
+	return whole
 }
 
 // receiveLocked reads from the client, with the lock released meanwhile.
@@ -161,7 +171,7 @@ func (b *body) attach(out *http.Request) {
 	if len(b.ahead) == 1 {
 		whole = b.ahead[0]
 	} else {
-		whole = bytes.Join(b.ahead, nil)
+		whole = b.gather(b.held)
 	}
 	b.ahead = nil
 	out.Body = sharedBody{bytes.NewBuffer(whole)}

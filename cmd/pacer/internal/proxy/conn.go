@@ -35,7 +35,8 @@ const (
 // clientConn is the connection from one client.
 type clientConn struct {
 	net.Conn
-	phase atomic.Int32
+	phase       atomic.Int32
+	headerBytes int // read in the phase readingHeader
 }
 
 func (c *clientConn) enter(state http.ConnState) {
@@ -46,18 +47,37 @@ func (c *clientConn) enter(state http.ConnState) {
 	}
 }
 
-// Read tells a client whose headers come too slowly why it is dropped. net/http
-// would hang up without a word.
+// Read tells a client whose headers are too slow or too large why it is dropped.
+// net/http would hang up without a word, or with none that an SDK displays.
 func (c *clientConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if n > 0 {
-		c.phase.CompareAndSwap(awaitingRequest, readingHeader)
+	switch c.phase.Load() {
+	case serving:
+		return c.Conn.Read(p)
+	case awaitingRequest:
+		c.headerBytes = 0
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) && c.phase.CompareAndSwap(readingHeader, serving) {
-		errSlowHeader.writeRaw(c)
-		c.Close()
+	if c.headerBytes == maxHeaderBytes {
+		c.drop(errLargeHeader)
+		return 0, io.EOF
+	}
+	n, err := c.Conn.Read(p[:min(len(p), maxHeaderBytes-c.headerBytes)])
+	if c.headerBytes += n; c.headerBytes > 0 {
+		c.phase.Store(readingHeader)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			c.drop(errSlowHeader)
+		}
 	}
 	return n, err
+}
+
+// drop answers and hangs up. Closing with input unread would reset the connection,
+// so that is thrown away first, until the deadline for the headers.
+func (c *clientConn) drop(answer refusal) {
+	c.phase.Store(serving)
+	answer.writeRaw(c)
+	_ = c.CloseWrite()
+	_, _ = io.Copy(io.Discard, c.Conn)
+	c.Close()
 }
 
 // Write fails once the client has taken nothing for writeTimeout. A deadline on

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -92,10 +93,11 @@ func TestHeaderLimit(t *testing.T) {
 		return head("GET", "/", "X: "+strings.Repeat("a", n-len(head("GET", "/", "X: "))))
 	}
 	setup{upstream: echo}.run(t, func(r *rig) {
-		r.send(ofSize(MaxHeaderBytes)).wantOK("")
-		if status, _, _ := r.send(ofSize(MaxHeaderBytes + 1)).head(); status != http.StatusRequestHeaderFieldsTooLarge {
-			r.Errorf("status = %d, want 431", status)
-		}
+		c := r.send(ofSize(maxHeaderBytes))
+		c.wantOK("")
+		c.send(ofSize(maxHeaderBytes)).wantOK("") // each request is counted afresh
+		c.send(ofSize(maxHeaderBytes+1)).wantRefusal(431, "headers_too_large")
+		r.send(ofSize(maxHeaderBytes+1)).wantRefusal(431, "headers_too_large")
 	})
 }
 
@@ -115,6 +117,33 @@ func TestBufferBudget(t *testing.T) {
 		last := r.send(post(jsonOfSize(100_000), asJSON))
 		first.wantOK(jsonOfSize(200_000))
 		last.wantOK(jsonOfSize(100_000))
+	})
+}
+
+func TestLargeBodyIsHeldOnce(t *testing.T) {
+	const size = 16 << 20
+	request := []byte(post(jsonOfSize(size), asJSON))
+	setup{upstream: func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }}.run(t, func(r *rig) {
+		var before, after runtime.MemStats
+		c := r.send(post("{}", asJSON))
+		c.wantOK("")
+		runtime.ReadMemStats(&before)
+		must(c.Write(request))
+		c.wantOK("")
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size*3/2 {
+			r.Errorf("a body of %d bytes allocated %d", size, allocated)
+		}
+	})
+}
+
+func TestBodiesUnderWayKeepTheirRoom(t *testing.T) {
+	body := jsonOfSize(200_000)
+	request := post(body, asJSON)
+	setup{upstream: echo, bufferBytes: 300_000}.run(t, func(r *rig) {
+		first, second := r.send(request[:140_000]), r.send(request[:140_000])
+		second.wantRefusal(503, "buffer_full")
+		first.send(request[140_000:]).wantOK(body)
 	})
 }
 
@@ -208,10 +237,15 @@ func TestRefusalReachesAClientThatWritesFirst(t *testing.T) {
 	go func() { _ = server.Serve(listener, must(ParseUpstream("http://upstream.test"))) }()
 	defer func() { _ = server.Drain(t.Context()) }()
 
-	conn := must(net.Dial("tcp", listener.Addr().String()))
-	defer conn.Close()
-	if _, err := io.WriteString(conn, post(jsonOfSize(20<<20), asJSON)); err != nil {
-		t.Fatal(err)
+	for status, request := range map[string]string{
+		"503": post(jsonOfSize(20<<20), asJSON),
+		"431": head("GET", "/", "X: "+strings.Repeat("a", 20<<20)),
+	} {
+		conn := must(net.Dial("tcp", listener.Addr().String()))
+		if _, err := io.WriteString(conn, request); err != nil {
+			t.Error(err)
+		}
+		wantRead(t, conn, "HTTP/1.1 "+status)
+		conn.Close()
 	}
-	wantRead(t, conn, "HTTP/1.1 503")
 }

@@ -38,6 +38,8 @@ var (
 		message: "the " + PriorityHeader + " header must be low, normal or high"}
 	errBrokenBody = refusal{status: http.StatusBadRequest, code: "broken_body",
 		message: "the request's body is malformed or cut short"}
+	errLargeHeader = refusal{status: http.StatusRequestHeaderFieldsTooLarge, code: "headers_too_large",
+		message: fmt.Sprintf("the request's line and headers are larger than %d KiB", maxHeaderBytes>>10)}
 	errSlowHeader = refusal{status: http.StatusRequestTimeout, code: "slow_client", retry: true,
 		message: fmt.Sprintf("the request's headers did not arrive within %v", headerTimeout)}
 	errSlowBody = refusal{status: http.StatusRequestTimeout, code: "slow_client", retry: true,

@@ -18,10 +18,10 @@ import (
 
 // The limits on clients.
 const (
-	// MaxHeaderBytes caps a request's line and headers together.
-	MaxHeaderBytes = 64 << 10
 	// DefaultBufferBytes is the default of [Config.BufferBytes].
 	DefaultBufferBytes = 256 << 20
+
+	maxHeaderBytes = 64 << 10 // a request's line and headers together
 
 	headerTimeout = 10 * time.Second // to send all headers
 	bodyTimeout   = 30 * time.Second // to send a buffered body, or the next byte of an upload
@@ -65,7 +65,7 @@ func New(cfg Config) *Server {
 		// Not a ServeMux, which would redirect paths that contain "//" or "..".
 		Handler:                      http.HandlerFunc(s.handle),
 		DisableGeneralOptionsHandler: true,
-		MaxHeaderBytes:               MaxHeaderBytes - 4096, // net/http adds 4096
+		MaxHeaderBytes:               2 * maxHeaderBytes, // clientConn refuses first
 		ReadHeaderTimeout:            headerTimeout,
 		IdleTimeout:                  idleTimeout,
 		ErrorLog:                     log.New(cfg.Logger.With().Str(zerolog.LevelFieldName, "error").Logger(), "", 0),
