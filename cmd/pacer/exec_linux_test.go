@@ -30,6 +30,18 @@ func openPseudoTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	return keyboard, terminal
 }
 
+func TestExecPassesOnAKillInTheForeground(t *testing.T) {
+	_, terminal := openPseudoTerminal(t)
+	p := newPacerProcess(t, "exec", "sh", "-c",
+		`trap 'echo interrupted' INT; trap 'exit 3' QUIT; echo ready; for i in $(seq 250); do sleep 0.02; done`)
+	p.Stdin, p.SysProcAttr.Setctty = terminal, true
+	p.start().after("ready")
+	p.signal(syscall.SIGINT)
+	p.after("interrupted")
+	p.signal(syscall.SIGQUIT)
+	p.wantExit(3)
+}
+
 func TestExecDoesNotRepeatCtrlC(t *testing.T) {
 	keyboard, terminal := openPseudoTerminal(t)
 	p := newPacerProcess(t, "exec", "sh", "-c",

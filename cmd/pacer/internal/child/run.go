@@ -22,6 +22,8 @@ func Run(cmd *exec.Cmd) (code int, err error) {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, caughtSignals()...)
 	defer signal.Stop(signals)
+	group := newWitness()
+	defer group.dismiss()
 
 	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return exitNotFound, err
@@ -33,7 +35,7 @@ func Run(cmd *exec.Cmd) (code int, err error) {
 	for {
 		select {
 		case sig := <-signals:
-			if !sentByTerminal(sig) {
+			if !group.reached(cmd.Process, sig) {
 				_ = cmd.Process.Signal(sig) // fails only if the child has just ended
 			}
 		case err := <-ended:

@@ -9,6 +9,12 @@ import (
 
 func caughtSignals() []os.Signal { return []os.Signal{os.Interrupt, syscall.SIGTERM} }
 
-// sentByTerminal is always true on Windows, where the only signals are console
+// A witness has nothing to watch on Windows, where the only signals are console
 // events, and every process on the console gets them.
-func sentByTerminal(os.Signal) bool { return true }
+type witness struct{}
+
+func newWitness() *witness { return nil }
+
+func (*witness) dismiss() bool { return false }
+
+func (*witness) reached(*os.Process, os.Signal) bool { return true }
