@@ -106,7 +106,7 @@ func (p *governedProxy) summary() string {
 		return "no calls came through the proxy"
 	}
 	meanWait := time.Duration(p.waited.Load()/max(1, c.Sent)) * time.Microsecond
-	return fmt.Sprintf("%d sent in %v: %d succeeded, %d got 429, %d failed, %d retried; %d refused here; %d input and %d output tokens; mean wait %v",
-		c.Sent, time.Since(p.started).Round(100*time.Millisecond), c.Succeeded, c.RateLimited, c.Failed, c.Retried, c.Refused,
+	return fmt.Sprintf("%d sent in %v: %d succeeded, %d got 429, %d failed, %d canceled, %d retried; %d refused here; %d input and %d output tokens; mean wait %v",
+		c.Sent, time.Since(p.started).Round(100*time.Millisecond), c.Succeeded, c.RateLimited, c.Failed, c.Canceled, c.Retried, c.Refused,
 		c.InputTokens, c.OutputTokens, meanWait.Round(time.Millisecond))
 }

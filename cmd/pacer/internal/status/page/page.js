@@ -130,6 +130,7 @@ function countFields(counts) {
   return {
     sent: amount(counts.sent),
     succeeded: amount(counts.succeeded),
+    canceled: amount(counts.canceled),
     retried: amount(counts.retried),
     rate_limited: alarming(counts.rate_limited),
     failed: alarming(counts.failed),
