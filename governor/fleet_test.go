@@ -105,11 +105,48 @@ func TestFleetPutsOffBookedTurnsWhenALimitIsCut(t *testing.T) {
 		f.launch(100, governor.Config{})
 		f.until(2 * time.Minute)
 		f.api.SetLimits(governortest.Limits{RPM: 150})
-		if stats := f.stopAt(5 * time.Minute); stats.Refused > 10 {
+		if stats := f.stopAt(7 * time.Minute); stats.Refused > 10 {
 			t.Errorf("%d calls were refused", stats.Refused)
 		}
-		f.wantUse(0.9, 150, 3*time.Minute, 5*time.Minute, "m")
+		f.wantUse(0.95, 150, 3*time.Minute, 7*time.Minute, "m")
 	})
+}
+
+func TestFleetAllowsForSpendingThatItDidNotBook(t *testing.T) {
+	tokens := governortest.Limits{RPM: 5000, TPM: 130_000}
+	for name, tc := range map[string]struct {
+		api       governortest.Config
+		neighbour bool
+		surcharge int // times the usual charge, from the fourth minute
+		refusals  int // at most, the neighbour's included
+	}{
+		"a neighbour's requests": {governortest.Config{Limits: governortest.Limits{RPM: 300}}, true, 1, 3},
+		"a neighbour's tokens":   {governortest.Config{Limits: tokens}, true, 1, 3},
+		"with slow answers":      {governortest.Config{Limits: tokens, FirstToken: 8 * time.Second}, true, 1, 15},
+		"a doubled charge":       {governortest.Config{Limits: tokens}, false, 2, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				change := time.Now().Add(4 * time.Minute)
+				tc.api.Script = func(c *governortest.Call) {
+					if time.Now().After(change) {
+						c.Estimate *= tc.surcharge
+					}
+				}
+				f := newFleetRig(t, tc.api)
+				f.launch(20, governor.Config{})
+				// The neighbour takes 60% of the limit, two minutes off and two on.
+				for at := time.Duration(0); tc.neighbour && at < 10*time.Minute; at += time.Second / 3 {
+					if f.until(at); at/(2*time.Minute)%2 == 1 {
+						f.workers.Go(func() { _ = f.call(f.ctx, f.api.Transport(), "m") })
+					}
+				}
+				if stats := f.stopAt(10 * time.Minute); stats.Refused > tc.refusals || stats.Admitted < 2300 {
+					t.Errorf("%d calls were admitted and %d refused", stats.Admitted, stats.Refused)
+				}
+			})
+		})
+	}
 }
 
 func TestFleetSlowModelHoldsUpNoOther(t *testing.T) {

@@ -128,6 +128,7 @@ func (g *Governor) predictLocked(now time.Time, s *scope, b store.Booking) (stor
 	predictions := make(map[*reported]store.Prediction, len(limits))
 	for i, l := range limits[:min(len(limits), len(grant.Predictions))] {
 		predictions[l] = grant.Predictions[i]
+		l.news.leak.note(now, grant.Predictions[i].Corrected, l.minuteOfRefill())
 	}
 	return grant, predictions, now
 }

@@ -13,7 +13,10 @@ import (
 
 // sharedMargin is the share of a minute's refill kept in a shared bucket. It is
 // wider than a lone process needs, since corrections take longer to arrive.
-const sharedMargin = 0.1
+const (
+	sharedMargin       = 0.15
+	sharedOutputMargin = 0.25 // every cost is a guess, and each process has seen few answers
+)
 
 // coldDoubt raises the charge for the input of a process that has had no answer yet.
 const coldDoubt = 1.2
@@ -42,6 +45,8 @@ type sharedNews struct {
 	read      bool // there is a reading that no prediction goes with
 	seen      store.Prediction
 	remaining float64
+
+	leak leak // outlasts the news
 }
 
 func newSharedScope(key Scope) *sharedScope {
@@ -116,7 +121,7 @@ func (s *scope) newsLocked(now time.Time) store.Booking {
 			shared.PerInput = max(s.costs.expect(of).input/max(b.Input, 1), 1) * coldDoubt
 		}
 		b.Buckets = append(b.Buckets, shared)
-		l.news = sharedNews{}
+		l.news = sharedNews{leak: l.news.leak}
 		l.model.Share(true)
 	}
 	if !sh.cold && !sh.alone && len(s.limits) == 0 && sh.pace.Version == 0 {
@@ -177,14 +182,20 @@ func (l *reported) refill() float64 {
 	return size / l.model.Window().Seconds()
 }
 
+// minuteOfRefill is what margins are shares of, so that a day's quota keeps little back.
+func (l *reported) minuteOfRefill() float64 {
+	size, _ := l.model.Size()
+	return min(size, 60*l.refill())
+}
+
 // sharedFloor returns the level that the fleet keeps l above.
 func (l *reported) sharedFloor(reserve float64) float64 {
 	size, _ := l.model.Size()
 	margin := sharedMargin
 	if l.unit == headers.OutputTokens {
-		margin *= 2.5 // every cost is a guess, and each process has seen few answers
+		margin = sharedOutputMargin
 	}
-	return reserve*size + margin*(1-reserve)*min(size, 60*l.refill())
+	return reserve*size + margin*(1-reserve)*l.minuteOfRefill()
 }
 
 func pacedBucket(name string, rate, cost float64) store.Bucket {
@@ -203,7 +214,7 @@ func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket 
 	}
 	return store.Bucket{
 		Name: digest(l.name), Size: size, Rate: rate, AtLeast: !stated,
-		Need: l.sharedFloor(reserve) + cost.Amount*(1+cost.Error), Cost: cost.Amount, Extra: l.news.extra,
+		Need: l.sharedFloor(reserve) + l.news.leak.margin*(1-reserve) + cost.Amount*(1+cost.Error), Cost: cost.Amount, Extra: l.news.extra,
 		Level: l.model.Level(now), Lower: l.news.read, Seen: l.news.seen, Remaining: l.news.remaining,
 	}
 }
