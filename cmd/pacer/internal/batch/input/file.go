@@ -50,6 +50,7 @@ type Entry struct {
 
 	offset   int64
 	checksum uint32
+	trim     bool // remembered, to spare Load a pass over the body
 }
 
 // Target is a model at an endpoint.
@@ -111,7 +112,7 @@ func (f *File) Load(i int) (Row, error) {
 		return Row{}, err
 	}
 	var p jsonl.Parser
-	row := Row{ID: ReadID(&p, parts.id), Body: parts.body}
+	row := Row{ID: ReadID(&p, parts.id), Body: parts.sent(e.trim)}
 	if e.Copy > 0 {
 		row.ID = ContentOf(e.Hash, e.Label).ID(e.Copy)
 	}
@@ -140,22 +141,24 @@ func check(p *jsonl.Parser, line jsonl.Line, endpoint string) checked {
 		return checked{err: err}
 	}
 	parts, err := split(canonical)
-	if err == nil {
-		endpoint, err = parts.endpoint(endpoint)
-	}
 	if err != nil {
+		return checked{err: err}
+	}
+	request := parts.request()
+	if endpoint, err = parts.endpoint(request, endpoint); err != nil {
 		return checked{err: err}
 	}
 	var small jsonl.Parser // p's output is still in use
 	return checked{
 		id:     ReadID(&small, parts.id),
-		target: Target{strings.Clone(endpoint), strings.Clone(parts.model)},
+		target: Target{strings.Clone(endpoint), strings.Clone(request.model)},
 		entry: Entry{
-			Hash:     hashRequest(endpoint, parts.body),
+			Hash:     hashRequest(endpoint, parts.sent(request.trim)),
 			Label:    ReadLabel(&small, parts.metadata),
 			Line:     uint32(line.Number),
 			Size:     uint32(len(line.Text)),
 			offset:   line.Offset,
+			trim:     request.trim,
 			checksum: crc32.ChecksumIEEE(line.Text),
 		},
 	}

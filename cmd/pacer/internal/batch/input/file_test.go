@@ -50,6 +50,7 @@ func TestFormats(t *testing.T) {
 		{`{"model":"gpt","input":"x","custom_id":7}`, "", "/v1/responses", `{"model":"gpt","input":"x"}`, ""},
 		{`{"model":"gpt","input":"x"}`, "/v1/other", "/v1/other", `{"model":"gpt","input":"x"}`, ""},
 		{`{"model":"omni-moderation","input":"x"}`, "", "/v1/moderations", `{"model":"omni-moderation","input":"x"}`, ""},
+		{`{"params":{"model":"x"},"body":{"model":"y"}}`, "", "/v1/messages", `{"model":"x"}`, ""},
 		{`{"prompt":"x"}`, "", "/v1/completions", `{"prompt":"x"}`, ""},
 		{`{"model":"gpt","max_tokens":1,"messages":[]}`, "", "/v1/chat/completions", `{"model":"gpt","max_tokens":1,"messages":[]}`, ""},
 		{`{"model":"claude-x","max_tokens":1,"messages":[]}`, "", "/v1/messages", `{"model":"claude-x","max_tokens":1,"messages":[]}`, ""},

@@ -15,14 +15,15 @@ import (
 // fields are the parts of a row, in any of the three formats.
 type fields struct {
 	id, metadata, method, url gjson.Result
-	anthropic                 bool // the body came as "params"
-	request
+	body                      gjson.Result
+	anthropic                 bool     // the body came as "params"
+	unsent                    []string // members of the body that are left out of the request
 }
 
-// request is a body, and the members of it that say where it goes.
+// request is what a body's members say about how it is sent.
 type request struct {
-	body  []byte
 	model string
+	trim  bool // some of them are to be left out
 
 	messages                         string
 	system, maxTokens, input, prompt bool
@@ -36,7 +37,6 @@ func split(line []byte) (fields, error) {
 	if !row.IsObject() {
 		return f, errors.New("the row is not a JSON object")
 	}
-	var body gjson.Result
 	for key, value := range row.ForEach {
 		switch key.Str {
 		case "custom_id":
@@ -48,7 +48,9 @@ func split(line []byte) (fields, error) {
 		case "url":
 			f.url = value
 		case "body", "params":
-			body, f.anthropic = value, key.Str == "params"
+			if !f.anthropic || key.Str == "params" { // so that the order of the two does not matter
+				f.body, f.anthropic = value, key.Str == "params"
+			}
 		}
 	}
 	switch {
@@ -56,12 +58,12 @@ func split(line []byte) (fields, error) {
 		return f, errors.New(`"custom_id" is not a string`)
 	case f.method.Type != gjson.Null && !strings.EqualFold(strings.TrimSpace(f.method.Str), "POST"):
 		return f, errors.New(`"method" is not POST`)
-	case body.IsObject():
-		f.request = readRequest(body, unsentInBody)
-	case body.Exists() || f.url.Exists():
+	case f.body.IsObject():
+		f.unsent = unsentInBody
+	case f.body.Exists() || f.url.Exists():
 		return f, errors.New(`the row has no "body" or "params" that is a JSON object`)
 	default:
-		f.request = readRequest(row, unsentInBareRow)
+		f.body, f.unsent = row, unsentInBareRow
 	}
 	return f, nil
 }
@@ -72,10 +74,8 @@ var (
 	unsentInBareRow = append([]string{"custom_id", "metadata", "method"}, unsentInBody...)
 )
 
-func readRequest(body gjson.Result, unsent []string) request {
-	r := request{body: jsonl.Bytes(body)}
-	trim := false
-	for key, value := range body.ForEach {
+func (f fields) request() (r request) {
+	for key, value := range f.body.ForEach {
 		switch key.Str {
 		case "model":
 			r.model = value.Str
@@ -92,19 +92,20 @@ func readRequest(body gjson.Result, unsent []string) request {
 		case "dimensions", "encoding_format":
 			r.embeddingOption = true
 		default:
-			trim = trim || slices.Contains(unsent, key.Str)
+			r.trim = r.trim || slices.Contains(f.unsent, key.Str)
 		}
-	}
-	if trim {
-		r.body = without(body, unsent)
 	}
 	return r
 }
 
-func without(object gjson.Result, keys []string) []byte {
-	out := append(make([]byte, 0, len(object.Raw)), '{')
-	for key, value := range object.ForEach {
-		if slices.Contains(keys, key.Str) {
+// sent returns the body as it is sent, given whether its request needs a trim.
+func (f fields) sent(trim bool) []byte {
+	if !trim {
+		return jsonl.Bytes(f.body)
+	}
+	out := append(make([]byte, 0, len(f.body.Raw)), '{')
+	for key, value := range f.body.ForEach {
+		if slices.Contains(f.unsent, key.Str) {
 			continue
 		}
 		if len(out) > 1 {
@@ -117,7 +118,7 @@ func without(object gjson.Result, keys []string) []byte {
 
 // endpoint says where a row in canonical form goes. A row's own format outranks
 // the fallback, which outranks a guess from the body.
-func (f fields) endpoint(fallback string) (string, error) {
+func (f fields) endpoint(r request, fallback string) (string, error) {
 	switch {
 	case f.url.Type != gjson.Null:
 		path, err := Endpoint(f.url.Str)
@@ -129,17 +130,17 @@ func (f fields) endpoint(fallback string) (string, error) {
 		return "/v1/messages", nil
 	case fallback != "":
 		return fallback, nil
-	case f.messages != "" && f.suitsAnthropic():
+	case r.messages != "" && r.suitsAnthropic():
 		return "/v1/messages", nil
-	case f.messages != "":
+	case r.messages != "":
 		return "/v1/chat/completions", nil
-	case f.input && (f.embeddingOption || strings.Contains(strings.ToLower(f.model), "embed")):
+	case r.input && (r.embeddingOption || strings.Contains(strings.ToLower(r.model), "embed")):
 		return "/v1/embeddings", nil
-	case f.input && strings.Contains(f.model, "moderation"):
+	case r.input && strings.Contains(r.model, "moderation"):
 		return "/v1/moderations", nil
-	case f.input:
+	case r.input:
 		return "/v1/responses", nil
-	case f.prompt:
+	case r.prompt:
 		return "/v1/completions", nil
 	}
 	return "", errors.New(`the row has no "url", "messages", "input" or "prompt" to tell its endpoint; name one with --endpoint`)

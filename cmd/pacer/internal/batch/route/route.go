@@ -38,7 +38,8 @@ type Route struct {
 	// since checking a file or resuming a finished job needs no key.
 	KeyErr error
 
-	key string
+	key       string
+	spellings [][]byte // of the key, as a reply may repeat it
 }
 
 // Resolve returns a Route for each target.
@@ -153,6 +154,9 @@ func (s Settings) authorize(r *Route, api *dialect) {
 		return
 	}
 	r.KeyEnv, r.key = names[i], s.env(names[i])
+	for _, spelling := range slices.Compact([]string{r.key, strings.ReplaceAll(r.key, "/", `\/`), url.QueryEscape(r.key)}) {
+		r.spellings = append(r.spellings, []byte(spelling))
+	}
 	switch {
 	case strings.ContainsFunc(r.key, func(c rune) bool { return c <= ' ' || c > '~' }):
 		r.KeyErr = fmt.Errorf("%w: %s holds a space, a line break or a character outside ASCII", ErrKey, r.KeyEnv)
@@ -176,9 +180,9 @@ func (r *Route) Redact(text []byte, shortest int) []byte {
 	if len(r.key) < shortest {
 		return text
 	}
-	for _, spelling := range [...]string{r.key, strings.ReplaceAll(r.key, "/", `\/`), url.QueryEscape(r.key)} {
-		if bytes.Contains(text, []byte(spelling)) {
-			text = bytes.ReplaceAll(text, []byte(spelling), []byte("[redacted]"))
+	for _, spelling := range r.spellings {
+		if bytes.Contains(text, spelling) {
+			text = bytes.ReplaceAll(text, spelling, []byte("[redacted]"))
 		}
 	}
 	return text
