@@ -91,6 +91,9 @@ func (l *Limit) Refund(now time.Time, t *Ticket) {
 	a := &l.account
 	a.end(t)
 	l.bucket.Charge(now, -t.cost.Amount)
+	if !l.chargedLate {
+		l.window.refused.add(t.at, t.cost.Amount, max(l.length, minute))
+	}
 	// Tickets hold the running total, so the charge stays in it and is noted apart.
 	if t.call > l.last.call {
 		a.refunds = append(a.refunds[max(0, len(a.refunds)-maxRefunds):], refund{t.call, t.cost.Amount})

@@ -35,6 +35,8 @@ func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
 	unconfirmed := max(0, l.account.spentSince(&l.last.point))
 	wait := l.waitForTrust(at, c.Amount, unconfirmed)
 	switch {
+	case l.brief():
+		wait = max(wait, l.waitForOwnCalls(at, c.Amount))
 	case l.kind == Continuous:
 		wait = max(wait, l.waitForBucket(now, at, c, unconfirmed))
 	case l.chargedLate:
@@ -66,9 +68,9 @@ func (l *Limit) Soonest(now time.Time, total, last float64) time.Duration {
 	case l.kind == Continuous:
 		return duration(short / l.bucket.rate)
 	case total <= l.size:
-		return duration(l.window.wait(l.size, at, l.size-total))
+		return duration(l.window.soonest(l.size, at, l.size-total))
 	default:
-		return duration(l.window.wait(l.size, at, l.size-need) + math.Ceil(short/l.size-1)*l.length)
+		return duration(l.window.soonest(l.size, at, l.size-need) + math.Ceil(short/l.size-1)*l.length)
 	}
 }
 
@@ -123,6 +125,24 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 	return max(b.shortBy(need), eased)
 }
 
+// brief reports whether the window is too short for its resets to show its shape.
+func (l *Limit) brief() bool {
+	return l.unit == headers.Requests && l.length <= l.resetStep && l.window.stated <= l.resetStep
+}
+
+// waitForOwnCalls keeps to the limit as a sliding window, which is safe for every
+// shape. Readings are of no help, since the window is over when they arrive.
+func (l *Limit) waitForOwnCalls(at, amount float64) float64 {
+	l.crowd.owed = 0
+	w, allowed := &l.window, max(1, math.Floor(l.size*(1-l.reserve)))
+	excess := w.history.total + amount - allowed
+	if excess <= w.history.dropped {
+		return 0
+	}
+	oldest, _ := w.history.reached(excess)
+	return oldest + w.span(l.length) - historyGrain - at
+}
+
 // waitForFinished is for a server that admits against finished calls only. The
 // bucket keeps our own pace to the limit, and the margin covers calls that finish
 // while this one is on its way.
@@ -130,20 +150,14 @@ func (l *Limit) waitForFinished(now time.Time, at float64, c Cost) float64 {
 	l.crowd.owed = 0 // easing off is for buckets
 	margin := min(l.account.held, baseMargin*l.size+2*l.account.typical) + l.caution + l.reserve*l.size
 	paced := l.bucket.Wait(now, min(c.Amount, l.size)).Seconds()
-	return max(paced, l.window.wait(l.size, at, max(0, l.size-c.Amount-margin)))
+	return max(paced, l.waitForRoom(at, c, c.Amount+margin))
 }
 
 func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed float64) float64 {
 	l.crowd.owed = 0
 	// Here a margin is lost in every window, so it covers only what is in doubt.
 	need := c.Amount + l.reserve*l.size + l.doubt(c, unconfirmed) + math.Floor(l.crowd.company()*unconfirmed)
-	wait := l.window.wait(l.size, at, max(0, l.size-need))
-	if wait > 0 {
-		l.blockedAt = at + wait
-	} else if at < l.blockedAt+l.length {
-		// Returned quota is not taken all at once, so that a wrong guess costs few refusals.
-		wait = l.account.sentAt + min(0.05, l.length/20*c.Amount/l.size) - at
-	}
+	wait := max(l.waitForRoom(at, c, need), l.waitForRivals(now, at, c, unconfirmed))
 	if l.window.stated > 0 || l.window.boundary.known {
 		return wait
 	}
@@ -152,6 +166,18 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 		if left := l.born + after - at; left > 0 && 4*kept < l.size && l.Level(now) < need+kept {
 			wait = max(wait, left)
 		}
+	}
+	return wait
+}
+
+// waitForRoom returns the seconds until a window has need left.
+func (l *Limit) waitForRoom(at float64, c Cost, need float64) float64 {
+	wait := l.window.wait(l.size, at, max(0, l.size-need))
+	if wait > 0 {
+		l.blockedAt = at + wait
+	} else if at < l.blockedAt+l.length {
+		// Returned quota is not taken all at once, so that a wrong guess costs few refusals.
+		wait = l.account.sentAt + min(0.05, l.length/20*c.Amount/l.size) - at
 	}
 	return wait
 }

@@ -22,6 +22,7 @@ type boundary struct {
 	lengthAt float64
 
 	origin     time.Time // on the server's clock, at the latest
+	behind     float64   // seconds by which that clock has proved slow
 	lateness   float64   // learnt from calls that came back too soon
 	openedByUs float64   // the end if our first call opened the window, or 0
 }
@@ -43,7 +44,7 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 		return false
 	}
 
-	if b.jumps++; !b.known || sure-b.sure < 0.8*max(reset, r.Window.Seconds()) {
+	if b.jumps++; !b.known || sure-b.sure < 0.8*max(reset, r.Window.Seconds(), b.length) {
 		b.jumps = 0
 	}
 	b.crossed, b.known, b.lateness = b.known, true, b.lateness*0.97
@@ -62,7 +63,8 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
 		length = minutes
 	}
-	if length >= b.length || now-b.lengthAt > 4*minute {
+	// A sliding window that is in use has a short reset, whatever its length.
+	if length >= b.length || now-b.lengthAt > 4*minute && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
 		b.length, b.lengthAt = max(length, 1), now
 	}
 	return true
@@ -75,7 +77,16 @@ func (b *boundary) onOurClock(now float64, r headers.Limit) float64 {
 	if gap := b.origin.Sub(origin); gap < 0 || gap > 1500*time.Millisecond {
 		b.origin = origin
 	}
-	return r.ResetAt.Sub(b.origin).Seconds()
+	return r.ResetAt.Sub(b.origin).Seconds() + b.behind
+}
+
+// setClock takes in a refusal of a call sent at the given time, which says when to
+// come back. With no Date, nothing else shows that an absolute reset is early.
+func (b *boundary) setClock(sent, comeBack float64) {
+	if late := comeBack - b.sure; !b.origin.IsZero() && sent > b.early && late > 2 && late < b.length {
+		b.behind += late
+		b.early, b.likely, b.sure = b.early+late, b.likely+late, b.sure+late
+	}
 }
 
 // standsStill reports whether the reset keeps to one instant for a whole window.

@@ -37,6 +37,8 @@ type Hidden struct {
 	opener  Mark    // the call whose refusal began it
 	refusal Refusal // and what the server said
 	lag     float64 // seconds that a refusal takes to arrive
+	storm   int     // refusals in the episode
+	resumed float64 // when the first call after the episode was sent
 	noise   noise
 }
 
@@ -55,6 +57,7 @@ type Mark struct {
 	cost     amounts
 	inFlight int     // not counting itself
 	pace     float64 // in calls a second
+	gap      float64 // seconds since the call before
 }
 
 // Answered notes that a call succeeded after the given time, and that the headers
@@ -90,6 +93,10 @@ func (h *Hidden) Wait(now time.Time, tokens float64, inFlight int) time.Duration
 	at, until := h.clock(now), h.due
 	if h.dry > 0 && h.calls > h.lastCall {
 		until = max(until, h.lastSent+max(1, 2*h.lag)) // see how the probe fares
+	}
+	if n := h.calls - h.lastCall; h.storm >= 4 && n > 0 && n < 1024 && h.found.kind != Concurrency {
+		// Whatever model was wrong, calls only double in the time that a refusal takes.
+		until = max(until, h.resumed+clamp(1.1*h.lag, 0.005, 3)*math.Log2(float64(n+1)))
 	}
 	if h.found.kind != "" {
 		until = max(until, h.allowedAt(at, amounts{1, tokens}[h.unit], inFlight))
@@ -131,7 +138,7 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	}
 	at := h.clock(now)
 	h.calls++
-	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp}
+	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp, gap: at - h.lastSent}
 	if at-h.lastSent > 3 {
 		h.batchStart = h.totals()
 	}
@@ -140,6 +147,8 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	}
 	if h.calls > h.lastCall+1 {
 		h.dry = 0
+	} else {
+		h.resumed = at
 	}
 	if waited {
 		h.boundAt = at
@@ -160,9 +169,12 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 			h.ramp = max(1.5*m.pace, 2)
 		}
 	case SlidingWindow:
-		mayGrow = false
-		if h.usedIn(at, h.found.window)[h.unit] > h.found.start {
+		used := h.usedIn(at, h.found.window)
+		if used[h.unit] > h.found.start {
 			h.found.beyond += m.cost[h.unit]
+		}
+		if mayGrow = false; used[inCalls] >= 10 {
+			h.ramp = max(h.ramp, h.found.batchPace(2*used[h.unit]/used[inCalls])) // calls may have got smaller
 		}
 	}
 	h.lastSent = planned

@@ -26,8 +26,11 @@ func (h *Hidden) findCap(now float64) bool {
 			c.sames = 0
 		}
 		// Once a rate has been measured, it takes more to overturn it.
-		if was.found.kind != Continuous || !same || h.rate.pooledFor > 0 && (c.sames < 2 || h.dry > 0) {
+		if was.found.kind != Continuous || !same || (h.rate.pooledFor > 0 || h.rate.shown > 0) && (c.sames < 2 || h.dry > 0) {
 			return false
+		}
+		if limit == 1 && h.rate.settled && c.sames < 4 {
+			return false // any slow pace has one call in flight
 		}
 		if h.dry == 0 {
 			h.measureRate()

@@ -14,6 +14,7 @@ type Refusal struct {
 	Unit      headers.Unit  // what the server says ran out, if it does
 	Quota     float64       // the limit per minute that it names, or 0
 	PerSecond float64       // the calls a second that its headers allow, or 0
+	TokenRate float64       // the same for input tokens
 }
 
 // belief is what the episodes so far have shown. At each, the server's allowance
@@ -52,10 +53,11 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 		return r.Hint, true
 	case first:
 		h.before, h.opener, h.refusal = h.belief, m, r
-		h.lastCall = h.calls
+		h.lastCall, h.storm = h.calls, 1
 	case m.call <= h.before.lastCall || h.calls > h.lastCall:
 		return r.Hint, false // overtaken by events
 	default:
+		h.storm++
 		h.opener.inFlight = min(h.opener.inFlight, m.inFlight)
 	}
 
@@ -80,6 +82,9 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 // backoff grows while everything is refused, to one call in half a minute.
 func (h *Hidden) backoff(r Refusal) time.Duration {
 	const believedHints = 6
+	if h.rate.single && h.dry == 0 && h.found.top > 2 {
+		return duration(2 / h.found.top) // nothing is saved up by waiting longer
+	}
 	if r.Hint > 0 && h.dry < believedHints || h.dry == 0 && (r.Explained || h.found.kind == Concurrency && h.found.hold == longestHold) {
 		return 0
 	}
@@ -105,8 +110,7 @@ func (h *Hidden) conclude(now float64) {
 		h.beginRate() // longer than any window: an outage, which says nothing of the limit
 	case h.dry > 0 && h.at-h.drySince < 0.9: // back too soon to learn anything
 	case h.findWindow(resume):
-		// Spread each batch, so that few calls are on their way when one is refused.
-		h.ramp = h.found.start / h.perCall() / min(h.found.window/2, 10)
+		h.ramp = h.found.batchPace(h.perCall())
 		resume = now
 	case r.Quota > 0:
 		h.rate.pooled, h.rate.pooledFor, h.rate.settled = r.Quota, minute, true
@@ -115,11 +119,18 @@ func (h *Hidden) conclude(now float64) {
 		h.sweep(was.start/2, was.start)
 	case h.dry > 0 || was.kind == "" || was.kind == Concurrency:
 		h.beginRate()
+	case was.kind == SlidingWindow && h.outlasted(&was):
+		h.rate.proven = was.start / was.window // a bucket, which has kept that up
+		h.sweep(0.97*h.rate.proven, 1.05*h.rate.proven)
 	default:
 		h.measureRate()
 	}
 	h.watchForNoise(now)
 
+	if h.found.hold > 0 && h.found.kind == Continuous {
+		// The slower a refusal, the more calls overshoot while it is on its way.
+		h.found.doubling = max(h.found.doubling, min(15*h.lag, 6))
+	}
 	if h.found.since = resume; h.found.kind == Continuous {
 		// The pause is the first gap. A deep bucket is left to save up besides, which
 		// costs nothing and evens out calls of unequal cost.

@@ -14,6 +14,8 @@ type rateSearch struct {
 	cuts              int     // early refusals since the last late one
 	guessed           bool    // the depth rests on a rush that followed a slower pace
 	climbing          bool    // the last search upward met no early refusal
+	shown             float64 // the rate in the headers that is enforced in slices, or 0
+	single            bool    // the server seems to allow no burst at all
 	proven            float64 // a rate that the server has sustained
 }
 
@@ -30,14 +32,35 @@ func (h *Hidden) beginRate() {
 		h.measured[unit] = recent[unit] / (minute + h.rate.burstFor)
 	}
 
-	shown, pace := h.refusal.PerSecond, h.opener.pace
-	if shown > 0 && h.unit == inCalls && h.dry == 0 && (pace == 0 || pace >= shown) {
-		h.rate.proven = 0.93 * shown
+	if unit, shown := h.sliced(); shown > 0 && h.dry == 0 {
+		h.count(unit)
+		h.rate.proven, h.rate.shown = 0.93*shown, shown
 		h.found = finding{kind: Continuous, start: 0.97 * shown, top: shown, hold: minute, step: 0.03, doubling: 3}
 		return
 	}
 	rate := max(recent[h.unit]/minute, h.perCall()/2)
+	if h.dry == 0 && recent[inCalls] <= 1 {
+		rate, h.rate.single = h.perCall(), h.unit == inCalls && recent[inCalls] == 1
+	}
 	h.found = finding{kind: Continuous, start: rate, top: rate, step: 0.3, doubling: 1.5}
+}
+
+// sliced returns the limit in the headers, per second, that we had reached over a
+// shorter time than its own. The rate is 0 if we were well within them all.
+func (h *Hidden) sliced() (unit int, rate float64) {
+	most := 0.7
+	for u, shown := range (amounts{h.refusal.PerSecond, h.refusal.TokenRate}) {
+		// A server that shows no limit on calls most likely hides one.
+		if named := h.refusal.Unit != ""; shown <= 0 || named && u != h.unit || !named && h.refusal.PerSecond == 0 {
+			continue
+		}
+		for _, seconds := range [...]float64{1, 10} {
+			if share := (h.usedIn(h.at, seconds)[u] + h.opener.cost[u]) / (shown * seconds); share > most {
+				most, unit, rate = share, u, shown
+			}
+		}
+	}
+	return unit, rate
 }
 
 // sample is what happened between the last two episodes, in the unit in force.
@@ -76,6 +99,10 @@ func (h *Hidden) measureRate() {
 	s, was := h.sample(), h.before.found
 	r, one := &h.rate, h.perCall()
 	accepted, early := s.rate*s.elapsed, h.at < was.since+was.hold
+	if !early && was.top == r.shown && s.pace < 1.2*r.shown {
+		h.sweep(0.985*r.shown, r.shown) // the limit in the headers held, and no more
+		return
+	}
 	if !early && (r.pooledFor > 0 || r.depth(s.rate) < 5*one) {
 		h.plumb(min(s.rate, max(was.top, s.rate/2)))
 	}
@@ -83,9 +110,13 @@ func (h *Hidden) measureRate() {
 	r.guessed = r.guessed && (!early || s.calls < 6 || s.pace < 1.08*s.rate || !s.agrees(r.proven, 2*s.calls))
 	deep := !r.guessed && r.depth(max(s.rate, r.proven)) >= 5*one
 	agrees := r.pooledFor > 0 && s.agrees(r.pooled/r.pooledFor, min(s.calls, r.pooled/one))
+	if r.single = r.single && s.calls >= 8 && (s.calls >= 30 || !early); r.single {
+		h.stepBack(s, early)
+		return
+	}
 
 	switch opening := r.burst / (minute + r.burstFor); {
-	case r.pooledFor == 0 && !r.guessed && r.burst > 4*accepted && s.agrees(opening, s.calls):
+	case r.pooledFor == 0 && !r.guessed && r.burst > 4*accepted && opening > s.rate/2 && s.agrees(opening, s.calls):
 		r.pooled, r.pooledFor = opening*minute, minute // the first burst drained a minute's bucket
 	case deep && agrees && (early || r.settled):
 		keep := min(1, 4*minute/r.pooledFor)
@@ -110,6 +141,17 @@ func (h *Hidden) measureRate() {
 	if f := &h.found; r.pooled >= 20*one {
 		// A deep bucket saves up what a low pace leaves, so there is no hurry to test it.
 		f.hold = clamp(r.depth(r.proven)/(f.top-f.start)/2, f.hold, longestHold)
+	}
+}
+
+// stepBack answers a server that allows no burst. Every wider gap was accepted, so
+// the limit is just under the refused pace.
+func (h *Hidden) stepBack(s sample, early bool) {
+	h.rate.proven, h.rate.pooled, h.rate.pooledFor = s.rate, s.rate*s.elapsed, s.elapsed
+	if pace := clamp(1/h.opener.gap, s.rate, s.pace); early {
+		h.sweep(0.975*pace, 0.985*pace)
+	} else {
+		h.sweep(0.93*pace, 0.99*pace)
 	}
 }
 

@@ -9,12 +9,16 @@ func (h *Hidden) findWindow(resume float64) bool {
 	was, hint := h.before.found, h.refusal.Hint.Seconds()
 	window, known := was.window, was.kind == SlidingWindow
 	longHint := hint >= 2 && hint*h.usedIn(h.drySince, minute)[inCalls] > 3*minute // too long for one call to refill
+	doubt := 0.9                                                                   // seconds of refusals that a short window is allowed
+	if known && h.outlasted(&was) {
+		doubt = short
+	}
 	switch {
 	case !known && h.dry == 0 && !longHint:
 		return false
 	case !known && hint <= short && h.oldestIn(short)+short > h.at:
 		window = short // it has not yet returned what we used
-	case !known || hint > short+1 || h.dry > 0 && h.at-h.drySince > 0.9+h.hinted:
+	case !known || hint > short+1 || h.dry > 0 && h.at-h.drySince > doubt+h.hinted:
 		window = minute
 	}
 
@@ -40,6 +44,12 @@ func (h *Hidden) findWindow(resume float64) bool {
 		h.forgiven = h.accepted
 	}
 	return true
+}
+
+// outlasted reports whether a window's quota came back more than once in the last minute.
+func (h *Hidden) outlasted(f *finding) bool {
+	log := &h.history[h.unit]
+	return f.window < minute && log.total-log.upTo(h.drySince-minute) > 3*f.start
 }
 
 // fitQuota returns the quota that the count at a refusal points to.
@@ -68,6 +78,12 @@ func (h *Hidden) fitQuota(used amounts, known bool) float64 {
 	return 0.992 * (used[inTokens] + min(h.opener.cost[inTokens], used[inTokens]/10)/2)
 }
 
+// batchPace spreads a window's calls of the given cost, so that few are on their
+// way when one is refused.
+func (f *finding) batchPace(cost float64) float64 {
+	return f.start / clamp(cost, min(1, f.start), f.start) / min(f.window/2, 10)
+}
+
 // windowAllowsAt returns when the quota in force lets a call go.
 func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
 	f, log := &h.found, &h.history[h.unit]
@@ -79,6 +95,9 @@ func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
 		// The test of the quota: a batch runs on until it is refused.
 		if f.beyond > 1.5*f.start {
 			h.found = finding{}
+		}
+		if f.beyond > 0 {
+			return h.lastSent + min(1.1*h.lag*cost/f.beyond, f.window/5)
 		}
 		return now
 	}

@@ -23,6 +23,7 @@ type Limit struct {
 	sizeStated  bool
 	kind        Kind
 	length      float64 // seconds in which the whole size returns
+	resetStep   float64 // seconds to which resets are rounded
 	chargedLate bool    // the server counts a call only when it completes
 
 	account account // what we have sent
@@ -30,8 +31,10 @@ type Limit struct {
 	bucket  *Bucket // the model of a Continuous limit
 	window  window  // the model of the other kinds
 	refill  refill  // which of the two applies
+	burst   burst
 	stamps  stamps
 	crowd   crowd
+	rivals  rivals
 
 	caution   float64 // extra margin after refusals
 	blockedAt float64 // when a window last had no room
@@ -52,11 +55,11 @@ type lastReading struct {
 // left for others.
 func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit {
 	l := &Limit{epoch: since, unit: first.Unit, reserve: reserve, chargedLate: first.Cost.Known, blockedAt: math.Inf(-1)}
-	l.born = l.clock(now)
+	l.born, l.window.exact = l.clock(now), first.Unit == headers.Requests
 	if first.Reset.Known {
 		l.window.best = cautiousWithReset
 	}
-	l.readShape(l.born, l.born, 0, first)
+	l.readShape(l.born, l.born, 0, &Reading{Limit: first})
 	l.refill = refill{} // Observe shows it the same reading again
 	l.bucket = New(since, l.size, l.size/l.length)
 	l.last.remaining, l.stamps.arrivedLast = l.size, l.size
@@ -67,7 +70,7 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 func (l *Limit) Kind() Kind { return l.kind }
 
 // Size returns the whole limit, and whether the server stated it. If not, it is
-// the most that was ever seen to remain.
+// a guess from what has been seen to remain.
 func (l *Limit) Size() (size float64, stated bool) { return l.size, l.sizeStated }
 
 // Window returns the time in which the whole limit returns.
@@ -109,23 +112,33 @@ func (l *Limit) Share(shared bool) { l.crowd.managed = shared }
 
 // readShape updates the size, kind and window from a reading of a call that was
 // sent age seconds ago at the given cost.
-func (l *Limit) readShape(at, age, cost float64, r headers.Limit) {
+func (l *Limit) readShape(at, age, cost float64, r *Reading) {
 	if l.unit != headers.Requests {
 		cost /= 2 // an estimate, and a size too large would pass for quota to come
 	}
-	size := max(l.size, r.Remaining.Value+cost, 1)
-	l.sizeStated = r.Limit.Known && r.Limit.Value > 0 && r.Limit.Value >= r.Remaining.Value-r.Rounding
+	size, stated := max(l.size, r.Remaining.Value+cost, 1), r.Limit.Limit
+	l.sizeStated = stated.Known && stated.Value > 0 && stated.Value >= r.Remaining.Value-r.Rounding
 	if l.sizeStated {
-		size = max(r.Limit.Value, 1)
+		size = max(stated.Value, 1)
 	}
 	if size != l.size {
 		l.refill.fits = 0
 	}
-	l.size, l.window.stated = size, r.Window.Seconds()
+	l.size, l.window.stated, l.resetStep = size, r.Window.Seconds(), r.ResetStep.Seconds()
 	if l.sizeStated {
 		l.refill.note(at, age, size, r)
 	}
 	l.pickKind(at)
+}
+
+// guessSize changes an unstated size between readings, and keeps the level.
+func (l *Limit) guessSize(now time.Time, size float64) {
+	w := &l.window
+	for _, a := range [...]*anchor{&w.latest, &w.trial, &w.peak} {
+		a.used += size - l.size
+	}
+	l.size = size
+	l.bucket.Resize(now, size, size/l.length)
 }
 
 func (l *Limit) pickKind(at float64) {

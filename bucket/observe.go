@@ -22,16 +22,20 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 	at, remaining := l.clock(now), r.Remaining.Value
 	l.account.hear(t)
 	t.read, t.drop, l.stamps.arrivedLast = true, l.stamps.arrivedLast-remaining, remaining
+	r.Limit = l.burst.restate(at-t.at, r.Limit)
 	s := l.stampOf(now, t, &r)
 	if s.at < l.last.at || s.at == l.last.at && s.call < l.last.call {
 		if l.kind != Continuous {
+			if size := remaining + t.cost.Amount; !l.sizeStated && l.window.exact && size > l.size && !r.Refused {
+				l.guessSize(now, size)
+			}
 			l.observeStraggler(at, &s, &r)
 		}
 		return 0, false
 	}
 
 	first, oldSize := l.last.call == 0, l.size
-	l.readShape(at, at-t.at, t.cost.Amount-t.cost.Held, r.Limit)
+	l.readShape(at, at-t.at, t.cost.Amount-t.cost.Held, &r)
 	l.bucket.Resize(now, l.size, l.size/l.length)
 	resized := l.sizeStated && l.size != oldSize
 	before := l.Level(now)
@@ -60,12 +64,21 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 }
 
 // Exhausted records that this limit was the cause of a refusal of t's call, and
-// widens the margin. Call it once for a burst of refusals.
-func (l *Limit) Exhausted(t *Ticket) {
+// widens the margin. The server asked for a wait of hint, or 0. Call it once for a
+// burst of refusals.
+func (l *Limit) Exhausted(now time.Time, t *Ticket, hint time.Duration) {
 	w := &l.window
 	l.crowd.quietUntil = t.at + 3*minute
-	if l.kind == SlidingWindow || !w.boundary.known {
+	if l.kind == SlidingWindow || !w.boundary.known || l.brief() {
 		w.boundary.cameTooSoon(l.length)
+	}
+	if l.kind != Continuous && hint > 0 {
+		w.boundary.setClock(t.at, t.at+hint.Seconds())
+	}
+	// An unstated limit that runs out early has been cut. Much earlier, it is company.
+	used := w.takenBy(t.at+historyGrain) - w.takenBy(t.at-l.length)
+	if !l.sizeStated && l.kind == SlidingWindow && w.most(used) < 0.9*l.size && used >= max(l.size/3, 1) {
+		l.guessSize(now, used)
 	}
 	if t.logged > l.size { // it counted on quota having returned
 		w.errors[w.best] += l.size / 20

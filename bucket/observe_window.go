@@ -23,9 +23,10 @@ func (l *Limit) correctWindow(at float64, s *stamp, r *Reading) float64 {
 		if l.unit != headers.Requests && !l.chargedLate {
 			costError = 0.3
 		}
-		w.judge(l.size, seen, tolerance, costError)
+		w.judge(l.size, seen, tolerance, costError, l.hasRivals())
 	}
 	l.pickKind(at)
+	l.noteRivals(&seen, tolerance)
 
 	// The prediction stands if the order of calls can explain the difference. A
 	// window must be filled to the last call, so doubt is not rounded down.

@@ -22,7 +22,7 @@ type refill struct {
 }
 
 // note takes in a reading whose call was sent age seconds ago.
-func (f *refill) note(now, age, size float64, r headers.Limit) {
+func (f *refill) note(now, age, size float64, r *Reading) {
 	if !r.Reset.Known {
 		return
 	}
@@ -53,6 +53,9 @@ func (f *refill) window(now, size float64) (float64, bool) {
 	if f.fits == 0 || now < f.doubtUntil || f.low > f.high {
 		return 0, false
 	}
+	if f.doubtUntil > 0 && math.IsInf(f.high, 1) {
+		return 0, false // resets too short to measure, as a sliding window's are
+	}
 	for _, w := range usualWindows {
 		if rate := size / w; f.low <= rate && rate <= f.high {
 			return w, true
@@ -65,11 +68,11 @@ func (f *refill) window(now, size float64) (float64, bool) {
 }
 
 // ratesThatFit bounds deficit / reset, given how both were rounded.
-func ratesThatFit(age, size float64, r headers.Limit) (low, high float64) {
-	shortest, longest := timeToFull(age, r)
+func ratesThatFit(age, size float64, r *Reading) (low, high float64) {
+	shortest, longest := timeToFull(age, r.Limit)
 	deficit := size - r.Remaining.Value
 	least, most := deficit-r.Rounding-1, deficit+r.Rounding+0.5
-	if r.Unit == headers.Requests && deficit == 1 {
+	if r.Unit == headers.Requests && deficit == 1 && !r.Refused {
 		least = 1 // the call itself
 	}
 	high = math.Inf(1)

@@ -3,6 +3,7 @@ package bucket
 import (
 	"cmp"
 	"math"
+	"slices"
 )
 
 // Kind is the algorithm behind a limit.
@@ -31,7 +32,7 @@ var shapes = [...]shape{
 	{SlidingWindow, minute}, {Continuous, minute}, {SlidingWindow, 10}, {SlidingWindow, 1},
 }
 
-const cautiousWithReset = 1
+const cautious, cautiousWithReset, fixed = 0, 1, 2
 
 // anchor is what the server had counted at one point in our history.
 type anchor struct {
@@ -44,6 +45,8 @@ type anchor struct {
 // each reading from an earlier one, and the shape that errs least is in force.
 type window struct {
 	history  history
+	refused  history // the part of it that the server did not take
+	exact    bool    // our charges are not estimates
 	boundary boundary
 	stated   float64 // seconds, or 0
 
@@ -91,11 +94,23 @@ func (w *window) used(s shape, size float64, from anchor, at, spent float64) flo
 	}
 	// What the server counted beyond our own calls, allowing for low estimates, is
 	// someone else's, and may not return for a whole window.
-	ours := from.spent - w.history.upTo(from.at-span)
+	counted := from.spent - w.refused.upTo(from.at+historyGrain)
+	ours := counted - w.takenBy(from.at-span)
 	if ours <= 0 {
 		return from.used + since
 	}
-	return from.used - min(from.used, 1.3*ours)*(1-max(0, from.spent-expired)/ours) + since
+	return from.used - min(from.used, w.most(ours))*(1-clamp((counted-w.takenBy(at-span))/ours, 0, 1)) + since
+}
+
+// takenBy returns the total of our charges that the server took up to an instant.
+func (w *window) takenBy(at float64) float64 { return w.history.upTo(at) - w.refused.upTo(at) }
+
+// most returns what the server may have counted for charges of ours.
+func (w *window) most(ours float64) float64 {
+	if w.exact {
+		return ours
+	}
+	return 1.3 * ours
 }
 
 // counted returns how much of from.used a sliding counter still holds.
@@ -113,14 +128,20 @@ func (w *window) counted(size, length float64, from anchor, at float64) float64 
 
 // judge scores every shape against a reading that may be off by tolerance, plus
 // the given share of what we spent.
-func (w *window) judge(size float64, seen anchor, tolerance, costError float64) {
+func (w *window) judge(size float64, seen anchor, tolerance, costError float64, crowded bool) {
 	from := w.trial
 	w.trial = seen
 	tolerance += costError * (seen.spent - from.spent)
 	keep := math.Exp(-(seen.at - from.at) / (3 * w.length(shape{})))
+	var misses [len(shapes)]float64
 	for i, s := range shapes {
-		miss := math.Abs(w.used(s, size, from, seen.at, seen.spent) - seen.used)
-		w.errors[i] = w.errors[i]*max(keep, 0.3) + max(0, min(miss, size)-tolerance)
+		misses[i] = min(size, math.Abs(w.used(s, size, from, seen.at, seen.spent)-seen.used))
+	}
+	if crowded {
+		tolerance += slices.Min(misses[:]) // what others spent, which no shape can know
+	}
+	for i, miss := range misses {
+		w.errors[i] = w.errors[i]*max(keep, 0.3) + max(0, miss-tolerance)
 	}
 	if !w.eligible(shapes[w.best]) {
 		w.best = cautiousWithReset
@@ -135,7 +156,9 @@ func (w *window) judge(size float64, seen anchor, tolerance, costError float64) 
 func (w *window) eligible(s shape) bool {
 	switch {
 	case w.boundary.standsStill():
-		return s.kind == FixedWindow || s.kind == SlidingCounter
+		// A sliding window that is filled in one burst looks so too, but needs proof.
+		proven := w.errors[cautious] < 0.9*min(w.errors[cautiousWithReset], w.errors[fixed])
+		return s.kind == FixedWindow || s.kind == SlidingCounter || s == shapes[cautious] && proven
 	case s.kind == SlidingCounter:
 		return w.boundary.known
 	}
@@ -160,6 +183,14 @@ func (w *window) expiring(at float64) float64 {
 
 // span returns how long after sending a charge is sure to have left a sliding window.
 func (w *window) span(length float64) float64 { return length + 2*jitter(length) + w.boundary.lateness }
+
+// soonest is wait, but no longer than to the server's own reset.
+func (w *window) soonest(size, now, most float64) float64 {
+	if w.boundary.known && w.boundary.likely > now {
+		return min(w.wait(size, now, most), w.boundary.likely-now)
+	}
+	return w.wait(size, now, most)
+}
 
 // wait returns the seconds until the count falls to at most the given one.
 func (w *window) wait(size, now, most float64) float64 {

@@ -110,6 +110,7 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 		Explained: culprit != nil || v.Kind != KindRateLimited,
 		Hint:      min(v.RetryAfter, longestPause),
 		PerSecond: s.requestRate(),
+		TokenRate: s.inputRate(),
 	}
 	if v.unit == headers.Requests || countsInput(v.unit) {
 		refusal.Unit = v.unit
@@ -193,7 +194,7 @@ func (s *scope) culprit(now time.Time, c *call, r *response) *ticket {
 // exhausted learns from the first refusal of a burst that a limit explains.
 func exhausted(now time.Time, t *ticket, r *response) {
 	l := t.limit
-	l.model.Exhausted(&t.Ticket)
+	l.model.Exhausted(now, &t.Ticket, r.verdict.RetryAfter)
 	// With room for some output, only a reservation of max_tokens is refused.
 	if reading, _ := r.reading(l.name); l.unit == headers.OutputTokens && reading.Remaining.Value > reading.Rounding {
 		l.rule.output, l.ruleUntil = capAdded, now.Add(3*time.Minute)

@@ -123,6 +123,9 @@ func (b *watchedBody) endAndUnlock(complete bool, err error) {
 	o.complete = complete || o.usage.OutputKnown && err == nil && !isStream(b.header)
 	fault, faulty := b.meter.Fault()
 	b.mu.Unlock()
+	if x.out.recalls() {
+		o.usage, faulty = wire.Usage{}, false
+	}
 
 	switch {
 	case faulty:

@@ -166,13 +166,13 @@ func (h *heldGrant) putOff(latest map[*reported]store.Prediction, reserve float6
 		now, known := latest[l]
 		level := booked.Level + now.Corrected - booked.Corrected
 		if short := min(booked.Level, l.sharedFloor(reserve)) - level; known && !l.paced() && short > l.sharedFloor(0)/2 {
-			seconds = max(seconds, short/l.refill())
+			seconds = max(seconds, short/l.model.Rate())
 		}
 	}
 	for l, booked := range h.predictions {
 		size, _ := l.model.Size()
 		loss := max(0, booked.Corrected-latest[l].Corrected)
-		booked.Corrected -= min(seconds*l.refill(), loss+size-booked.Level) // the delay refills it
+		booked.Corrected -= min(seconds*l.model.Rate(), loss+size-booked.Level) // the delay refills it
 		h.predictions[l] = booked
 	}
 	return time.Duration(seconds * float64(time.Second))

@@ -168,3 +168,18 @@ func (s *scope) requestRate() (rate float64) {
 	}
 	return rate
 }
+
+// inputRate is requestRate for input tokens.
+func (s *scope) inputRate() (rate float64) {
+	for _, l := range s.limits {
+		if !countsInput(l.unit) || l.model.Window() > 2*time.Minute {
+			continue
+		}
+		if cost := s.costs.on(l, &s.sent).Amount; cost > 0 {
+			if r := l.model.Rate() * s.costs.expect(&s.sent).input / cost; rate == 0 || r < rate {
+				rate = r
+			}
+		}
+	}
+	return rate
+}

@@ -7,12 +7,14 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/pacer/pacer/internal/buffering"
 )
 
-// MaxBufferedBody is the largest request body that the transport keeps, to
+// MaxBufferedBody, 32 MiB, is the largest request body that the transport keeps, to
 // estimate its cost and to resend it. A larger one, like any upload, goes through
 // unbuffered at the cost of one request, and is resent only if it has GetBody.
-const MaxBufferedBody = 32 << 20
+const MaxBufferedBody = buffering.MaxBody
 
 // outgoing is a request that may be sent several times.
 type outgoing struct {
@@ -30,7 +32,7 @@ func newOutgoing(req *http.Request) (outgoing, error) {
 	if req.Body == nil || req.Body == http.NoBody {
 		return out, nil
 	}
-	if !worthBuffering(req) {
+	if !buffering.Wanted(req) {
 		out.unread = req.Body
 		return out, nil
 	}
@@ -47,21 +49,6 @@ func newOutgoing(req *http.Request) (outgoing, error) {
 	req.Body.Close()
 	out.buffered = body
 	return out, err
-}
-
-func worthBuffering(req *http.Request) bool {
-	if req.ContentLength > MaxBufferedBody {
-		return false
-	}
-	media, _, _ := strings.Cut(first(req.Header, "Content-Type"), ";")
-	switch media = strings.ToLower(strings.TrimSpace(media)); {
-	case media == "application/json" || strings.HasSuffix(media, "+json"):
-		return true
-	case media == "" || media == "text/plain" || media == "application/x-www-form-urlencoded":
-		// Clients often mislabel JSON. Without a length it may be a live stream.
-		return req.ContentLength > 0
-	}
-	return false
 }
 
 // readBody reads a body, or as much as shows that it is too large to keep.
@@ -106,6 +93,12 @@ func (o *outgoing) close() {
 
 func (o *outgoing) replayable() bool {
 	return o.buffered != nil || o.req.GetBody != nil || o.req.Body == nil || o.req.Body == http.NoBody
+}
+
+// recalls reports whether the response describes an earlier call, so that its usage
+// and errors are not this one's.
+func (o *outgoing) recalls() bool {
+	return o.req.Method == "" || o.req.Method == http.MethodGet || strings.HasSuffix(o.req.URL.Path, "/cancel")
 }
 
 func (o *outgoing) idempotent() bool {

@@ -51,7 +51,11 @@ func (x *exchange) delay(hint time.Duration) time.Duration {
 	delay := hint
 	if delay <= 0 {
 		delay = min(time.Second<<min(c.attempts-1, 6), maxBackoff)
-		delay -= rand.N(delay / 4)
+		if jitter := rand.N(delay / 4); c.refusals > 0 && delay < maxBackoff {
+			delay += jitter // past the scope's pause, so that another call tests the server first
+		} else {
+			delay -= jitter
+		}
 	}
 	switch {
 	case c.attempts > cfg.MaxRetries, c.probe, !x.out.replayable(), delay > cfg.MaxPause,

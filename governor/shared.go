@@ -176,16 +176,10 @@ func (l *reported) paced() bool {
 	return l.model.Kind() != bucket.Continuous && l.model.Window() <= 2*time.Minute
 }
 
-// refill returns the rate at which l comes back, on average, per second.
-func (l *reported) refill() float64 {
-	size, _ := l.model.Size()
-	return size / l.model.Window().Seconds()
-}
-
 // minuteOfRefill is what margins are shares of, so that a day's quota keeps little back.
 func (l *reported) minuteOfRefill() float64 {
 	size, _ := l.model.Size()
-	return min(size, 60*l.refill())
+	return min(size, 60*l.model.Rate())
 }
 
 // sharedFloor returns the level that the fleet keeps l above.
@@ -204,7 +198,7 @@ func pacedBucket(name string, rate, cost float64) store.Bucket {
 
 func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket {
 	size, stated := l.model.Size()
-	rate := l.refill()
+	rate := l.model.Rate()
 	cost, reserve := s.costs.on(l, of), s.g.cfg.Reserve
 	if l.paced() {
 		// It has a name of its own, since processes may differ on the kind.

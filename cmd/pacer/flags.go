@@ -20,10 +20,10 @@ type governorFlags struct {
 
 func (f *governorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.IntVar(&f.declared.RPM, "rpm", 0, "never exceed this many requests a minute")
-	flags.IntVar(&f.declared.InputTPM, "input-tpm", 0, "never exceed this many input tokens a minute")
-	flags.IntVar(&f.declared.OutputTPM, "output-tpm", 0, "never exceed this many output tokens a minute")
-	flags.IntVar(&f.declared.TPM, "tpm", 0, "never exceed this many input and output tokens a minute")
+	flags.IntVar(&f.declared.RPM, "rpm", 0, "keep to this many requests a minute")
+	flags.IntVar(&f.declared.InputTPM, "input-tpm", 0, "keep to this many input tokens a minute")
+	flags.IntVar(&f.declared.OutputTPM, "output-tpm", 0, "keep to this many output tokens a minute")
+	flags.IntVar(&f.declared.TPM, "tpm", 0, "keep to this many input and output tokens a minute")
 	flags.Float64Var(&f.reserve, "reserve", 0, "share of every reported limit to leave to others on the key, such as 0.3")
 	flags.StringVar(&f.redisURL, "redis", "", "share limits and pauses with other processes through Redis at this `URL`, such as redis://host:6379 (default $"+redisVariable+")")
 	flags.StringVar(&f.logLevel, "log-level", "warn", "log events from this level up: debug, info, warn, error or disabled")

@@ -98,6 +98,15 @@ func Mistral(h http.Header, r Reading) {
 	h.Set("X-Ratelimit-Tokens-Query-Cost", strconv.Itoa(r.Charged))
 }
 
+// Stating writes d with a limit for a minute in place of the rule's own, as GCRA
+// middleware does when its burst is smaller than its limit.
+func Stating(d Dialect) Dialect {
+	return func(h http.Header, r Reading) {
+		r.Limit, r.Window = r.PerMinute(), time.Minute
+		d(h, r)
+	}
+}
+
 // A Refusal is a server's way of turning down a call that would fit after a wait.
 type Refusal func(wait time.Duration) *governortest.Fault
 

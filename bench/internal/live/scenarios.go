@@ -16,11 +16,11 @@ const (
 	Nginx   = "nginx"
 )
 
-// Windows are short so that a job of twenty and a half of them takes under two minutes.
+// Windows are short so that a job of twenty of them takes under two minutes.
 const (
 	window = 5 * time.Second
 	limit  = 50
-	length = window * 41 / 2
+	length = 20 * window
 
 	perSecond = limit / int(window/time.Second)
 )

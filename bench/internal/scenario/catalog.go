@@ -18,6 +18,7 @@ var (
 	Hidden   = Target{Kind: "Hidden limits", Speed: 95, Refusals: 1}
 	Recovery = Target{Kind: "Recovery", Speed: 95, Refusals: 1, Recovery: Grace}
 	Fleets   = Target{Kind: "Fleets", Speed: 95, Refusals: 0.1}
+	Rivals   = Target{Kind: "Fleets on a window", Speed: 95, Refusals: 0.1}
 	Crowds   = Target{Kind: "Fleets of 100"}
 	Stored   = Target{Kind: "Fleets of 200 with a store", Speed: 95, Refusals: 0.1}
 	Strays   = Target{Kind: "Refusals that are not ours"}

@@ -38,6 +38,15 @@ func fleets(w workload.Workload) []Scenario {
 	l.add("4/slow", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), func(s *Scenario) {
 		s.Processes, s.Workers, s.Slow, s.Target.Fairness = 4, 64, true, 0.95
 	})
+	l.target = Rivals
+	for _, processes := range []int{4, 20} {
+		add := func(name string, a limiter.Algorithm, d limiter.Dialect) {
+			l.add(fmt.Sprintf("%d/window/%s", processes, name), ruled(w, limiter.RetryAfter, calls(3*pace, time.Minute, a, d)),
+				func(s *Scenario) { s.Processes, s.Workers, s.Target.Fairness = processes, 256/processes, 0.95 })
+		}
+		add("fixed", limiter.FixedWindow, limiter.Epoch)
+		add("sliding", limiter.SlidingLog, limiter.OldAzure)
+	}
 	l.target = Crowds
 	l.addFleet(provider(governortest.OpenAI, w, limiter.Tokens, 5*fleetPace), 100, 16)
 	l.add("100/small-quota", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), func(s *Scenario) {

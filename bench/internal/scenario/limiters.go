@@ -64,7 +64,7 @@ func windows(w workload.Workload) []Scenario {
 // middleware is the limiters of ordinary web frameworks.
 func middleware(w workload.Workload) []Scenario {
 	l := list{prefix: "window", target: Windows}
-	for _, a := range []algorithm{{"fixed", limiter.OpenedWindow}, {"sliding-counter", limiter.SlidingCounter}, {"gcra", limiter.Bucket}} {
+	for _, a := range []algorithm{{"fixed", limiter.OpenedWindow}, {"sliding-counter", limiter.SlidingCounter}, {"sliding-log", limiter.SlidingLog}, {"gcra", limiter.Bucket}} {
 		add := func(name string, d limiter.Dialect) {
 			l.add(a.name+"/"+name, ruled(w, limiter.RetryAfter, calls(pace, time.Minute, a.Algorithm, d)))
 		}
@@ -75,6 +75,11 @@ func middleware(w workload.Workload) []Scenario {
 		add("draft8", limiter.Draft8)
 		l.add(a.name+"/x-delta-10s", ruled(w, limiter.RetryAfter, calls(20, 10*time.Second, a.Algorithm, limiter.Delta)))
 	}
+	l.add("gcra/small-burst/x-delta", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Delta))))
+	l.add("gcra/small-burst/draft8", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Draft8))))
+	l.add("fixed/x-delta-1s", ruled(w, limiter.RetryAfter, calls(3, time.Second, limiter.FixedWindow, limiter.Delta)))
+	l.add("fixed/x-delta-15m", ruled(w, limiter.RetryAfter, calls(pace, 15*time.Minute, limiter.OpenedWindow, limiter.Delta)),
+		func(s *Scenario) { s.Length = 20 * 15 * time.Minute })
 	return l.all
 }
 
@@ -106,6 +111,11 @@ func hidden(w workload.Workload) []Scenario {
 	sliced("per-second/fixed", governortest.OpenAI, calls(3, time.Second, limiter.FixedWindow, nil))
 	sliced("per-second/single", governortest.Anthropic, calls(1, time.Second, limiter.Bucket, nil))
 	sliced("per-10s/sliding", governortest.OpenAI, calls(100, 10*time.Second, limiter.SlidingLog, nil))
+	tokens := provider(governortest.OpenAI, w, limiter.Tokens, 3*pace)
+	tokens.Policy = limiter.Policy{Refusal: limiter.RetryAfter, Rules: []limiter.Rule{
+		{Unit: limiter.Tokens, Limit: float64(tokens.Limits.TPM / 6), Window: 10 * time.Second},
+	}}
+	l.add("per-10s/tokens", tokens)
 
 	capped := Scenario{Server: Server{Policy: limiter.Policy{Concurrency: 10, Refusal: limiter.Silent}}, Job: Job{Workload: w}}
 	l.add("concurrency", capped)
