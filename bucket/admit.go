@@ -127,7 +127,7 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 
 // brief reports whether the window is too short for its resets to show its shape.
 func (l *Limit) brief() bool {
-	return l.unit == headers.Requests && l.length <= l.resetStep && l.window.stated <= l.resetStep
+	return l.unit == headers.Requests && max(l.length, l.window.stated) <= l.refill.step
 }
 
 // waitForOwnCalls keeps to the limit as a sliding window, which is safe for every

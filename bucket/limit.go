@@ -23,7 +23,6 @@ type Limit struct {
 	sizeStated  bool
 	kind        Kind
 	length      float64 // seconds in which the whole size returns
-	resetStep   float64 // seconds to which resets are rounded
 	chargedLate bool    // the server counts a call only when it completes
 
 	account account // what we have sent
@@ -58,6 +57,9 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 	l.born, l.window.exact = l.clock(now), first.Unit == headers.Requests
 	if first.Reset.Known {
 		l.window.best = cautiousWithReset
+		if first.ResetAt.IsZero() { // a sliding window shows its length only when it is empty
+			l.window.boundary.length = math.Floor(first.Reset.Value.Seconds())
+		}
 	}
 	l.readShape(l.born, l.born, 0, &Reading{Limit: first})
 	l.refill = refill{} // Observe shows it the same reading again
@@ -124,11 +126,11 @@ func (l *Limit) readShape(at, age, cost float64, r *Reading) {
 	if size != l.size {
 		l.refill.fits = 0
 	}
-	l.size, l.window.stated, l.resetStep = size, r.Window.Seconds(), r.ResetStep.Seconds()
+	l.size, l.window.stated = size, r.Window.Seconds()
 	if l.sizeStated {
 		l.refill.note(at, age, size, r)
 	}
-	l.pickKind(at)
+	l.pickKind()
 }
 
 // guessSize changes an unstated size between readings, and keeps the level.
@@ -141,8 +143,8 @@ func (l *Limit) guessSize(now time.Time, size float64) {
 	l.bucket.Resize(now, size, size/l.length)
 }
 
-func (l *Limit) pickKind(at float64) {
-	if length, ok := l.refill.window(at, l.size); ok {
+func (l *Limit) pickKind() {
+	if length, ok := l.refill.window(l.size); ok {
 		l.kind, l.length = Continuous, length
 		return
 	}

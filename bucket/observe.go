@@ -100,7 +100,7 @@ func (l *Limit) correct(now time.Time, s *stamp, r *Reading) (ours, theirs, coun
 	}
 
 	w, at := &l.window, l.clock(now)
-	if _, sure := l.refill.window(at, l.size); sure {
+	if _, sure := l.refill.window(l.size); sure {
 		w.latest = anchor{at: s.at, spent: s.logged, used: l.size - r.Remaining.Value}
 		w.trial = w.latest
 		return ours, theirs, ours + theirs, true

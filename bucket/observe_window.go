@@ -25,7 +25,7 @@ func (l *Limit) correctWindow(at float64, s *stamp, r *Reading) float64 {
 		}
 		w.judge(l.size, seen, tolerance, costError, l.hasRivals())
 	}
-	l.pickKind(at)
+	l.pickKind()
 	l.noteRivals(&seen, tolerance)
 
 	// The prediction stands if the order of calls can explain the difference. A

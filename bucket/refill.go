@@ -18,7 +18,8 @@ type refill struct {
 	low, high  float64 // the rates that fit the readings so far
 	fits       int     // readings behind low and high
 	misfits    int     // readings in a row that did not fit
-	doubtUntil float64
+	doubtUntil float64 // at the earliest; 0 if there is no doubt
+	step       float64 // seconds to which resets are rounded
 }
 
 // note takes in a reading whose call was sent age seconds ago.
@@ -26,6 +27,7 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 	if !r.Reset.Known {
 		return
 	}
+	f.step = r.ResetStep.Seconds()
 	low, high := ratesThatFit(age, size, r)
 	if r.Window > 0 {
 		stated := size / r.Window.Seconds()
@@ -35,6 +37,10 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 		if max(low, f.low) <= min(high, f.high) {
 			f.low, f.high = max(low, f.low), min(high, f.high)
 			f.fits, f.misfits = f.fits+1, 0
+			// A sliding window that is in use has resets too short to measure a rate by.
+			if now > f.doubtUntil && f.fits >= 6 && !math.IsInf(f.high, 1) && size >= 5*f.step*f.low {
+				f.doubtUntil = 0
+			}
 			return
 		}
 		// One odd reply does not outweigh a record.
@@ -49,12 +55,9 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 }
 
 // window returns the seconds that the bucket takes to fill, if it is a bucket.
-func (f *refill) window(now, size float64) (float64, bool) {
-	if f.fits == 0 || now < f.doubtUntil || f.low > f.high {
+func (f *refill) window(size float64) (float64, bool) {
+	if f.fits == 0 || f.doubtUntil > 0 || f.low > f.high {
 		return 0, false
-	}
-	if f.doubtUntil > 0 && math.IsInf(f.high, 1) {
-		return 0, false // resets too short to measure, as a sliding window's are
 	}
 	for _, w := range usualWindows {
 		if rate := size / w; f.low <= rate && rate <= f.high {
