@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/bench/internal/report"
+	"github.com/pacer/pacer/bench/internal/scenario"
 )
 
 // runPacer runs the governor on one seed, as the command would.
@@ -63,6 +64,16 @@ func TestJobsFromThePublicTraces(t *testing.T) {
 		if rows[i].Target.Speed = floor; strings.Contains(rows[i].Scenario, "output/slow") {
 			rows[i].Target.Speed = floorForSlowOutput
 		}
+	}
+	holdToTargets(t, rows)
+}
+
+// These fall short of the targets of their kind, or have little room to spare. A
+// wrong model shows in them as storms of refusals and lost calls.
+func TestHardScenariosStayNearTheirTargets(t *testing.T) {
+	rows := runPacer(t, "-run", `sliding-log/(x-delta|draft8)$|small-burst|x-delta-(1s|15m)|per-10s/tokens|fleet/4/window/fixed`)
+	for i := range rows {
+		rows[i].Target = scenario.Target{Speed: 88, Refusals: 1.5}
 	}
 	holdToTargets(t, rows)
 }

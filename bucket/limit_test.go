@@ -134,39 +134,6 @@ func TestReserveIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestFixedWindowIsFilledAndThenAwaited(t *testing.T) {
-	untilReset := func(seconds, remaining float64) bucket.Reading {
-		return reading(headers.Requests, 20, remaining, time.Duration(math.Ceil(40-seconds))*time.Second, time.Second)
-	}
-	l := follow(one, untilReset(0, 19), 0)
-	for i := 1.0; i < 20; i++ {
-		if wait := l.Wait(at(i), one); wait > 0 {
-			t.Fatalf("call %v of 20 waits %v", i+1, wait)
-		}
-		ticket := l.Charge(at(i), one)
-		l.Observe(at(i), &ticket, untilReset(i, 19-i))
-	}
-	if l.Kind() == bucket.Continuous {
-		t.Error("a reset that stands still was taken for a bucket's")
-	}
-	wantNear(t, "the wait", l.Wait(at(20), one).Seconds(), 22, 2)
-}
-
-func TestRemainingAloneIsASlidingMinute(t *testing.T) {
-	remaining := func(n float64) bucket.Reading {
-		return bucket.Reading{Limit: headers.Limit{Unit: headers.Requests, Remaining: count(n)}}
-	}
-	l := follow(one, remaining(4), 0)
-	for i := 1.0; i <= 4; i++ {
-		ticket := l.Charge(at(i), one)
-		l.Observe(at(i), &ticket, remaining(4-i))
-	}
-	if size, stated := l.Size(); size != 5 || stated {
-		t.Errorf("the size is %v, stated %v; want an inferred 5", size, stated)
-	}
-	wantNear(t, "the wait", l.Wait(at(5), one).Seconds(), 55.3, 0.3)
-}
-
 func TestSurprisingReadingIsCheckedWithinMinutes(t *testing.T) {
 	l := follow(one, reading(headers.Requests, 1, 0, 30*24*time.Hour, time.Second), 0)
 	wantNear(t, "the wait", l.Wait(start, one).Seconds(), 120, 1)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/governor/internal/wire"
 	"github.com/pacer/pacer/headers"
 )
@@ -219,5 +220,35 @@ func TestCapturedUsageAddsUpToItsTotal(t *testing.T) {
 		if got.InputKnown != known || got.OutputKnown != known || sent.Total != nil && got.Input+got.Output != *sent.Total {
 			t.Errorf("response %d: got %+v from %s", i, got, c.Usage)
 		}
+	}
+}
+
+func TestCapturedBucketsRevealTheirWindows(t *testing.T) {
+	found := map[string]int{}
+	for _, c := range loadCaptures(t) {
+		if c.Provider != "openai" && c.Provider != "groq" || c.Status != http.StatusOK {
+			continue
+		}
+		for _, l := range parseCaptured(c.header()).Limits {
+			if l.Name != "requests" && l.Name != "tokens" || !l.Remaining.Known || l.Remaining == l.Limit {
+				continue // a full bucket shows no rate
+			}
+			if model := bucket.NewLimit(time.Time{}, time.Time{}, l, 0); model.Kind() == bucket.Continuous {
+				found[fmt.Sprint(c.Provider, " ", l.Name, " ", model.Window())]++
+			}
+		}
+	}
+	// Groq counts requests by the day. OpenAI has minutes, days and months under the same names.
+	for window, atLeast := range map[string]int{
+		"groq requests 24h0m0s": 40, "groq requests 1m0s": 1, "groq tokens 1m0s": 40,
+		"openai requests 1m0s": 200, "openai requests 24h0m0s": 70, "openai tokens 1m0s": 200, "openai tokens 720h0m0s": 1,
+	} {
+		if found[window] < atLeast {
+			t.Errorf("%s: found %d times, want at least %d", window, found[window], atLeast)
+		}
+		delete(found, window)
+	}
+	if len(found) > 0 {
+		t.Errorf("windows that these providers do not have: %v", found)
 	}
 }

@@ -153,3 +153,17 @@ func TestUploadIsSentBeforeItIsRead(t *testing.T) {
 		wantEqual(r, "sent at", r.sent()[0].at, 0)
 	})
 }
+
+func TestStoredObjectsAreNotChargedAgain(t *testing.T) {
+	stored := reply{body: `{"status":"failed","error":{"code":"rate_limit_exceeded"},"usage":{"input_tokens":5000000,"output_tokens":900000}}`}
+	simulate(t, governor.Config{Limits: governor.Limits{TPM: 10_000}}, stored, func(r *rig) {
+		for _, a := range []ask{
+			{method: http.MethodGet, url: "https://api.test/v1/batches/b"},
+			{url: "https://api.test/v1/batches/b/cancel", body: "{}"},
+		} {
+			r.must(a)
+			wantEqual(r, "the cost", r.lastAttempt().Used, governor.Cost{})
+			wantEqual(r, "the failure", r.lastAttempt().Failure.Kind, governor.KindNone)
+		}
+	})
+}

@@ -11,7 +11,7 @@ import (
 	"github.com/pacer/pacer/internal/buffering"
 )
 
-// MaxBufferedBody, 32 MiB, is the largest request body that the transport keeps, to
+// MaxBufferedBody is the largest request body that the transport keeps, 32 MiB, to
 // estimate its cost and to resend it. A larger one, like any upload, goes through
 // unbuffered at the cost of one request, and is resent only if it has GetBody.
 const MaxBufferedBody = buffering.MaxBody
