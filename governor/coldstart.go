@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Until its first answer a scope keeps within the smallest account that providers
+// Until its first answer a scope keeps within the smallest paid tiers that providers
 // sell, with room for text of twice the usual tokens a byte.
 const (
 	coldGap    = time.Second

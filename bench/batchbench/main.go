@@ -9,7 +9,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -41,7 +40,7 @@ type bench struct {
 func main() {
 	var b bench
 	sizes := flag.String("rows", "50000,500000", "sizes of the jobs, smallest first")
-	flag.IntVar(&b.rounds, "rounds", 3, "runs of each size; the one with the median share is reported")
+	flag.IntVar(&b.rounds, "rounds", 3, "runs of each size; shares are judged by their medians, and memory by its peak")
 	flag.IntVar(&b.concurrency, "concurrency", 256, "requests in flight, for both clients")
 	bare := flag.Bool("bare", false, "be the bare loop, given a URL, an input and an output, and measure nothing")
 	flag.Parse()
@@ -79,38 +78,44 @@ func (b *bench) run(sizes []string) error {
 	}
 
 	fmt.Printf("%s %s/%s, %d cores; rows of %d bytes, %d in flight\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), rowSize, b.concurrency)
-	var last round
+	var last summary
 	for _, size := range sizes {
 		rows, err := strconv.Atoi(size)
 		if err != nil || rows < 1 {
 			return fmt.Errorf("--rows: %q is not a positive number", size)
 		}
-		if last, err = b.median(ctx, rows); err != nil {
+		if last, err = b.job(ctx, rows); err != nil {
 			return err
 		}
-		fmt.Printf("median: %v\n", last)
+		fmt.Printf("median rate %.0f%%, median resume %.1f%%, peak %.0f MB\n", 100*last.rate, 100*last.resume, last.memory/1e6)
 	}
-	if last.rateShare() < minRateShare || last.run.memory >= maxMemory || last.resumeShare() >= maxResumeShare {
+	if last.rate < minRateShare || last.memory >= maxMemory || last.resume >= maxResumeShare {
 		return fmt.Errorf("a target was missed: %.0f%% of the bare rate, under %.0f MB, a resume in under %.0f%% of the run's time", 100*minRateShare, maxMemory/1e6, 100*maxResumeShare)
 	}
 	return nil
 }
 
-func (b *bench) median(ctx context.Context, rows int) (round, error) {
+// summary is what the targets judge: two shares, and bytes.
+type summary struct{ rate, resume, memory float64 }
+
+func (b *bench) job(ctx context.Context, rows int) (summary, error) {
 	if err := writeRequests(b.in, rows); err != nil {
-		return round{}, err
+		return summary{}, err
 	}
 	fmt.Printf("\n%d rows\n", rows)
-	rounds := make([]round, b.rounds)
-	for i := range rounds {
-		var err error
-		if rounds[i], err = b.round(ctx, rows); err != nil {
-			return round{}, err
+	var rates, resumes []float64
+	var memory float64
+	for i := range b.rounds {
+		r, err := b.round(ctx, rows)
+		if err != nil {
+			return summary{}, err
 		}
-		fmt.Printf("%6d: %v\n", i+1, rounds[i])
+		fmt.Printf("%6d: %v\n", i+1, r)
+		rates, resumes, memory = append(rates, r.rateShare()), append(resumes, r.resumeShare()), max(memory, r.run.memory)
 	}
-	slices.SortFunc(rounds, func(a, b round) int { return cmp.Compare(a.rateShare(), b.rateShare()) })
-	return rounds[len(rounds)/2], nil
+	slices.Sort(rates)
+	slices.Sort(resumes)
+	return summary{rates[b.rounds/2], resumes[b.rounds/2], memory}, nil
 }
 
 type round struct {
