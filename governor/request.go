@@ -7,14 +7,12 @@ import (
 	"io"
 	"net/http"
 	"strings"
-
-	"github.com/pacer/pacer/internal/buffering"
 )
 
 // MaxBufferedBody is the largest request body that the transport keeps, 32 MiB, to
 // estimate its cost and to resend it. A larger one, like any upload, goes through
 // unbuffered at the cost of one request, and is resent only if it has GetBody.
-const MaxBufferedBody = buffering.MaxBody
+const MaxBufferedBody = 32 << 20
 
 // outgoing is a request that may be sent several times.
 type outgoing struct {
@@ -32,7 +30,7 @@ func newOutgoing(req *http.Request) (outgoing, error) {
 	if req.Body == nil || req.Body == http.NoBody {
 		return out, nil
 	}
-	if !buffering.Wanted(req) {
+	if !Buffers(req) {
 		out.unread = req.Body
 		return out, nil
 	}
@@ -49,6 +47,21 @@ func newOutgoing(req *http.Request) (outgoing, error) {
 	req.Body.Close()
 	out.buffered = body
 	return out, err
+}
+
+// Buffers reports whether the transport would keep req's body in memory, as it does
+// with JSON of at most [MaxBufferedBody] bytes. A server can budget for it by this.
+func Buffers(req *http.Request) bool {
+	if req.ContentLength > MaxBufferedBody {
+		return false
+	}
+	media, _, _ := strings.Cut(first(req.Header, "Content-Type"), ";")
+	switch media = strings.ToLower(strings.TrimSpace(media)); media {
+	case "", "text/plain", "application/x-www-form-urlencoded":
+		// curl and fetch label JSON so by default. Without a length it may be a live stream.
+		return req.ContentLength > 0
+	}
+	return media == "application/json" || strings.HasSuffix(media, "+json")
 }
 
 // readBody reads a body, or as much as shows that it is too large to keep.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pacer/pacer/governor"
 	"github.com/pacer/pacer/governor/redisstore"
-	"github.com/pacer/pacer/internal/redistest"
+	"github.com/pacer/pacer/governor/redisstore/redistest"
 )
 
 const perMinute = 1_000_000_000

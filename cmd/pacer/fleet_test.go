@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/internal/redistest"
+	"github.com/pacer/pacer/governor/redisstore/redistest"
 )
 
 // runFleet has eight processes run jobs with one declared limit, and returns when

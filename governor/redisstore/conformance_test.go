@@ -17,9 +17,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/pacer/pacer/governor/redisstore/redistest"
 	"github.com/pacer/pacer/governor/store"
 	"github.com/pacer/pacer/governor/store/storetest"
-	"github.com/pacer/pacer/internal/redistest"
 )
 
 func TestMain(m *testing.M) {

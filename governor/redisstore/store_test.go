@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pacer/pacer/governor"
+	"github.com/pacer/pacer/governor/redisstore/redistest"
 	"github.com/pacer/pacer/governor/store"
-	"github.com/pacer/pacer/internal/redistest"
 )
 
 func TestOpenFailsClearlyAndShowsNoPassword(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pacer/pacer/internal/buffering"
+	"github.com/pacer/pacer/governor"
 )
 
 const (
@@ -72,14 +72,14 @@ func (b *body) start(r *http.Request) error {
 		return nil
 	}
 	_ = b.control.EnableFullDuplex()
-	if small := r.ContentLength > 0 && r.ContentLength <= smallBody; !small && !buffering.Wanted(r) {
+	if small := r.ContentLength > 0 && r.ContentLength <= smallBody; !small && !governor.Buffers(r) {
 		// Half of the budget is kept for the calls that cannot do without it.
-		b.readAhead = time.AfterFunc(readAheadDelay, func() { _ = b.fill(buffering.MaxBody, b.budget.size/2) })
+		b.readAhead = time.AfterFunc(readAheadDelay, func() { _ = b.fill(governor.MaxBufferedBody, b.budget.size/2) })
 		return nil
 	}
 	b.buffered = true
 	if r.ContentLength < 0 {
-		return b.fill(buffering.MaxBody, b.budget.size)
+		return b.fill(governor.MaxBufferedBody, b.budget.size)
 	}
 	if b.budget.used.Load()+r.ContentLength > b.budget.size {
 		return errBufferFull
