@@ -21,7 +21,7 @@ func TestEveryJobIsBoundByItsLimitForAboutTwentyMinutes(t *testing.T) {
 		if s.Quick {
 			quick++
 		}
-		if s.Episode != nil || s.Load > 0 {
+		if s.Episode != nil || s.Load > 0 || s.Length > time.Hour { // a long window needs twenty of its own
 			continue
 		}
 		plan := s.Plan(1)
