@@ -40,14 +40,14 @@ type point struct {
 // filling, which others keep.
 type account struct {
 	point
-	heldPeak float64  // fading
-	refunds  []refund // of calls after the last reading
-	typical  float64  // recent mean charge
-	latency  float64  // recent mean seconds from charge to settlement
-	holding  int      // calls in flight
-	sentSum  float64  // of their sending times
-	ended    int
-	sentAt   float64 // of the latest call
+	generatedPeak float64  // fading
+	refunds       []refund // of calls after the last reading
+	typical       float64  // recent mean charge
+	latency       float64  // recent mean seconds from charge to settlement
+	holding       int      // calls in flight
+	sentSum       float64  // of their sending times
+	ended         int
+	sentAt        float64 // of the latest call
 }
 
 type refund struct {
@@ -136,6 +136,7 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 	if extra = min(extra, l.size); extra != 0 { // the next reading shows any more
 		l.bucket.Charge(now, extra)
 		a.spent += extra
+		l.crowd.owed += extra
 	}
 	return extra
 }

@@ -121,7 +121,7 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 	if l.crowd.company() < 1 {
 		need = min(need, l.size+baseMargin*span)
 	}
-	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), b.rate)
+	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), span, b.rate)
 	return max(b.shortBy(need), eased)
 }
 

@@ -6,7 +6,7 @@ const (
 	crowdMemory = 30.0 // seconds over which spending is compared
 	crowdKnee   = 0.39 // share of the bucket at which a lone sender may use the whole refill
 	crowdGain   = 10.0 // e-folds of sending rate per bucketful
-	crowdClear  = 0.8  // above this level nobody is slowed
+	crowdRush   = 3.0  // times the refill rate at most, or one process would take the first bucketful
 	crowdFloor  = 0.1  // a crowd that eases off stays above this level
 
 	insistFor     = 20.0 // seconds at a time
@@ -43,20 +43,23 @@ func (c *crowd) first(at, ours, theirs, noise float64) {
 }
 
 // note takes in what we and others spent between two readings, the second of
-// which showed the given share of the bucket. Up to noise may be rounding or
-// reordering.
-func (c *crowd) note(at, ours, theirs, noise, share float64) {
+// which showed the given share of a bucket that refills at rate. Up to noise may
+// be rounding or reordering.
+func (c *crowd) note(at, ours, theirs, noise, share, rate float64) {
 	gap := max(0, at-c.at)
-	keep := max(math.Exp(-gap/crowdMemory), 0.8)
+	// Noise does not add up, so a longer memory sees through more of it.
+	keep := max(math.Exp(-gap/clamp(20*noise/rate, crowdMemory, 4*minute)), 0.8)
 	// Others never give back, so a reading that says they did shows the noise.
-	c.jitter = max(c.jitter*keep, -theirs)
+	if c.jitter *= keep; -theirs > noise {
+		c.jitter = max(c.jitter, -theirs)
+	}
 	noise = max(noise, c.jitter)
 	c.at = at
 	c.ours = max(0, c.ours*keep+ours)
 	c.theirs = max(c.theirs*keep+theirs, -2*noise-c.ours/4)
 	c.elapsed = c.elapsed*keep + gap
 	c.ratio = clamp((c.theirs-noise)/max(c.ours, 1e-9), 0, 500)
-	c.heat = clamp(clamp((c.ratio-0.02)/0.1, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))
+	c.heat = clamp(clamp((c.ratio-0.02)/0.08, 0, 1), c.heat-gap/(5*minute), c.heat+gap/2*max(1, c.ratio))
 	if c.misfits++; c.theirs <= noise+c.ours/12 && c.misfits <= enoughMisfits {
 		c.misfits = 0
 	}
@@ -70,7 +73,7 @@ func (c *crowd) note(at, ours, theirs, noise, share float64) {
 	case share >= crowdFloor || wasLow && at > c.quietUntil+insistFor:
 		c.quietUntil = max(c.quietUntil, at+minute)
 	case !wasLow:
-		c.quietUntil = max(c.quietUntil, at)
+		c.quietUntil = max(c.quietUntil, at+5)
 	}
 }
 
@@ -106,18 +109,24 @@ func (c *crowd) unseen(unconfirmed, blind, rate float64) float64 {
 }
 
 // wait returns the seconds until the next call, when the bucket holds the given
-// share of its size and refills at rate.
-func (c *crowd) wait(now, share, rate float64) float64 {
-	if c.heat == 0 || c.managed || share > crowdClear {
+// share of span and refills at rate.
+func (c *crowd) wait(now, share, span, rate float64) float64 {
+	if c.managed || c.heat == 0 && c.hunch < 0.5 {
 		c.owed, c.owedAt = 0, now
 		return 0
 	}
-	// Scaling by our own part keeps a large fleet from settling near empty. The
-	// exponent is well below one, so that unequal parts still converge.
-	allowed := rate * math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/40), 0.35)
-	if c.insists(now) {
-		allowed = max(allowed, rate/4)
+	allowed := crowdRush * rate
+	if c.heat > 0 {
+		// Scaling by our own part keeps a large fleet from settling near empty. The
+		// exponent is well below one, so that unequal parts still converge.
+		eased := math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/40), 0.35)
+		allowed = min(allowed, rate*eased)
 	}
-	c.owed, c.owedAt = max(0, c.owed-allowed*(now-c.owedAt)), now
+	if c.insists(now) {
+		allowed = max(allowed, rate/8)
+	}
+	// A process that has been quiet may take its part of what lies above the knee at once.
+	credit := max(0, share-crowdKnee) * span / (1 + c.company())
+	c.owed, c.owedAt = max(min(c.owed, -credit), c.owed-allowed*(now-c.owedAt)), now
 	return min(c.owed/allowed, 2) // the level may rise meanwhile, and the rate with it
 }

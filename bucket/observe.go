@@ -48,7 +48,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 		l.crowd.forget(0)
 		l.stamps.readings, l.stamps.start, l.stamps.end, l.caution = 0, stampFit{}, stampFit{}, 0
 	case !resized:
-		l.crowd.note(s.at, ours, theirs, noise, remaining/l.span()-l.reserve)
+		l.crowd.note(s.at, ours, theirs, noise, (remaining-r.Rounding)/l.span()-l.reserve, l.Rate())
 		if l.account.spent < l.size {
 			l.crowd.beWary() // the first bucketful goes before the evidence is in
 		}
@@ -93,7 +93,7 @@ func (l *Limit) Exhausted(now time.Time, t *Ticket, hint time.Duration) {
 func (l *Limit) correct(now time.Time, s *stamp, r *Reading) (ours, theirs, counted float64, ok bool) {
 	ours = l.account.spentBetween(&l.last.point, &s.point)
 	if l.kind == Continuous {
-		ours -= (s.held - l.last.held) / 2 // about half of what is held has been generated
+		ours -= s.held - l.generated(s.held, r.Remaining.Value) - (l.last.held - l.generated(l.last.held, l.last.remaining))
 	}
 	if !l.chargedLate || l.kind == Continuous {
 		theirs = l.correctBucket(now, s, r, ours)
@@ -110,6 +110,12 @@ func (l *Limit) correct(now time.Time, s *stamp, r *Reading) (ours, theirs, coun
 		return ours, miss, l.last.remaining - r.Remaining.Value, !returned
 	}
 	return ours, theirs, ours + theirs, true
+}
+
+// generated guesses how much of the output held for calls in flight a reading
+// includes: about half, but no more than it shows as spent.
+func (l *Limit) generated(held, remaining float64) float64 {
+	return clamp(l.size-remaining, 0, held/2)
 }
 
 // correctBucket moves the bucket to what the reading implies for now, and returns
@@ -150,9 +156,9 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 func (l *Limit) noise(at float64, c Cost, s *stamp, r *Reading, ours float64) float64 {
 	a := &l.account
 	noise := 2*r.Rounding + 1 + s.earlier + s.later
-	if a.heldPeak > 0 || s.held > 0 {
-		a.heldPeak = max(a.heldPeak*max(math.Exp(-(at-l.last.arrived)/minute), 0.9), s.held)
-		noise += max(s.held/3, (a.heldPeak-s.held)/2)
+	if generated := l.generated(s.held, r.Remaining.Value); a.generatedPeak > 0 || generated > 0 {
+		a.generatedPeak = max(a.generatedPeak*max(math.Exp(-(at-l.last.arrived)/minute), 0.9), generated)
+		noise += max(generated*2/3, a.generatedPeak-generated)
 	}
 	switch {
 	case c.Taken:
