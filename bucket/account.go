@@ -123,8 +123,8 @@ func (l *Limit) Settle(now time.Time, t *Ticket, input, output float64) (extra f
 		if !t.read {
 			l.record(at, input+output)
 		}
-	case l.unit == headers.Tokens && l.refill.fits == 0 && output > 0 && t.drop == input+output:
-		l.chargedLate = true // only a count taken at completion includes the output to the token
+	case l.unit == headers.Tokens && l.refill.fits == 0 && l.stamps.showOutput(t.drop, input, output):
+		l.chargedLate = true
 	case t.cost.Held > 0:
 		extra = output - t.cost.Held
 		if t.call <= l.last.call && !t.cost.Taken {

@@ -15,6 +15,8 @@ const (
 
 	baseMargin  = 0.02 // share of a bucket kept against jitter
 	shiftMargin = 0.06 // at most this share is kept against a change of rules
+
+	estimateBias = 0.04 // by this share the estimates of many calls may all be low
 )
 
 // scoutTimes are the seconds after the first reading at which one kept-back call
@@ -157,6 +159,9 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 	l.crowd.owed = 0
 	// Here a margin is lost in every window, so it covers only what is in doubt.
 	need := c.Amount + l.reserve*l.size + l.doubt(c, unconfirmed) + math.Floor(l.crowd.company()*unconfirmed)
+	if c.Error > 0 {
+		need += estimateBias * unconfirmed // it comes back with the readings
+	}
 	wait := max(l.waitForRoom(at, c, need), l.waitForRivals(now, at, c, unconfirmed))
 	if l.window.stated > 0 || l.window.boundary.known {
 		return wait

@@ -30,6 +30,17 @@ type stamps struct {
 	start, end  stampFit
 	readings    int
 	arrivedLast float64 // remaining in the reading that did
+	exactDrops  float64 // fading count of readings that fell by their call's whole usage
+}
+
+// showOutput takes in how far a call's reading fell, and reports whether readings
+// include the output to the token, as only those taken at completion can. One or
+// two may do so by chance.
+func (s *stamps) showOutput(drop, input, output float64) bool {
+	if s.exactDrops *= 0.8; output > 0 && drop == input+output {
+		s.exactDrops++
+	}
+	return s.exactDrops > 2.2
 }
 
 type stampFit struct{ last, scatter float64 }

@@ -56,6 +56,7 @@ type answers struct {
 	weight, sum, squares float64
 	longest              float64
 	biased               bool // those seen so far are likely to be the short ones
+	pooled               bool // a fleet's errors cancel in its Store, where leaning high would add up
 }
 
 func (a *answers) learn(output float64) {
@@ -82,6 +83,9 @@ func (a *answers) hold(inFlight int) float64 {
 		return outputGuess
 	}
 	mean := a.sum / a.weight
+	if a.pooled && inFlight <= a.seen {
+		return mean
+	}
 	lean, high := 1+1/float64(a.seen), min(3*a.longest, 5*mean, outputGuess)
 	if a.biased {
 		lean, high = lean+float64(max(0, inFlight-a.seen))/3, max(high, outputGuess/3)

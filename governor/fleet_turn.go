@@ -98,6 +98,9 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 		grant, now = g.askStoreLocked(now, s, s.bookingLocked(now, c, store.AccountTurn))
 	}
 
+	if grant.Outcome == store.TooLate && b.Cold > 0 && grant.Wait <= s.longestTurn(now, c) {
+		grant.Outcome = store.StillCold
+	}
 	switch grant.Outcome {
 	case store.Booked:
 		now = g.keepTurnLocked(ctx, now, c, grant, !declared)

@@ -16,8 +16,11 @@ import (
 // One reading cannot show that output is free, nor that an output limit reserves
 // nothing, so both start from the costlier guess.
 func (s *scope) firstRule(c *call, r headers.Limit) rule {
+	deficit := r.Limit.Value - r.Remaining.Value
+	// In a Store the guess would set the price for every process that is yet to start.
+	mayGuess := s.shared == nil || s.shared.alone && deficit > c.load.maxOutput/2
 	switch {
-	case r.Unit == headers.OutputTokens && c.load.maxOutput < r.Limit.Value/3 && !s.shared.crowded():
+	case r.Unit == headers.OutputTokens && c.load.maxOutput < r.Limit.Value/3 && mayGuess:
 		return rule{output: capAdded}
 	case r.Unit == headers.InputTokens:
 		return inputRules[0]
@@ -28,7 +31,6 @@ func (s *scope) firstRule(c *call, r headers.Limit) rule {
 	if s.profile.ReservesOutput {
 		best.output = capAdded
 	}
-	deficit := r.Limit.Value - r.Remaining.Value
 	if !r.Limit.Known || deficit <= 4*r.Rounding {
 		return best
 	}

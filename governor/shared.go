@@ -18,6 +18,9 @@ const (
 	sharedOutputMargin = 0.25 // every cost is a guess, and each process has seen few answers
 )
 
+// pooledFrom is the size of a fleet whose mean answer is known from one each.
+const pooledFrom = 10
+
 // coldDoubt raises the charge for the input of a process that has had no answer yet.
 const coldDoubt = 1.2
 
@@ -61,9 +64,6 @@ func digest(parts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return hex.EncodeToString(sum[:12])
 }
-
-// crowded reports whether other processes share the account. A nil sharedScope has none.
-func (sh *sharedScope) crowded() bool { return sh != nil && !sh.alone }
 
 func (sh *sharedScope) mayBook() bool { return sh.booking < sh.width }
 
@@ -135,7 +135,10 @@ func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booki
 	sh := s.shared
 	sh.last = c.load
 	b := s.newsLocked(now)
-	b.Ask, b.Patience = ask, s.longestTurn(now, c)
+	if b.Ask, b.Patience = ask, s.longestTurn(now, c); b.Cold > 0 {
+		// Its price is a guess, which would hold up the whole fleet if booked far ahead.
+		b.Patience = min(b.Patience, max(maxColdWait, now.Sub(c.queuedAt)/2))
+	}
 	expected := s.costs.expect(&c.load)
 	for _, gate := range c.gates {
 		for _, ceiling := range gate.all() {
@@ -217,5 +220,6 @@ func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket 
 func (s *scope) hearLocked(now time.Time, grant store.Grant) {
 	sh := s.shared
 	sh.alone, sh.pace = grant.Processes <= 1, paceView{grant.Pace, grant.PaceAge, grant.Calls}
+	s.costs.answers.pooled = grant.Processes >= pooledFrom
 	s.pauseLocked(now, min(grant.Pause, longestPause), false)
 }
