@@ -280,10 +280,10 @@ func TestFleetRoundTrips(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFleetRig(t, governortest.Config{})
 			f.launch(20, declaredRPM(10))
-			f.until(5 * time.Minute)
+			f.until(10 * time.Minute) // all have had their first answer
 			f.store.trips.Store(0)
-			f.stopAt(15 * time.Minute)
-			if trips, calls := int(f.store.trips.Load()), f.between(5*time.Minute, time.Hour, "m"); calls < 95 || trips > 2*calls+2 {
+			f.stopAt(20 * time.Minute)
+			if trips, calls := int(f.store.trips.Load()), f.between(10*time.Minute, time.Hour, "m"); calls < 95 || trips > 2*calls+2 {
 				t.Errorf("%d calls took %d round trips", calls, trips)
 			}
 		})

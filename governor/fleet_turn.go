@@ -35,6 +35,16 @@ type heldGrant struct {
 
 func (h *heldGrant) valid(now time.Time) bool { return h != nil && !now.After(h.until) }
 
+// paid reports whether the turn was charged l's own cost. A cold call pays the
+// Store's price instead, so a refund of its cost would mint quota.
+func (h *heldGrant) paid(l *reported) bool {
+	if h == nil {
+		return false
+	}
+	_, paid := h.predictions[l]
+	return paid
+}
+
 // withHeadStart shortens c's wait in its scope by the time that booking takes, which
 // would otherwise lower the scope's pace. A nil fleet leaves it as it is.
 func (f *fleet) withHeadStart(now time.Time, c *call, wait time.Duration) time.Duration {

@@ -116,14 +116,14 @@ func (s *scope) releaseLocked(now time.Time, c *call, o outcome) (used tokens) {
 }
 
 func (s *scope) settleLocked(now time.Time, c *call, t *ticket, o outcome, used tokens) {
-	l := t.limit
-	switch {
-	case o.unsent:
+	l, input := t.limit, max(used.input, o.usage.Input)
+	if l.rule.input == uncachedInput && o.usage.InputKnown {
+		input = o.usage.Input - o.usage.CacheRead
+	}
+	if o.unsent {
 		l.model.Refund(now, &t.Ticket)
-	case l.rule.input == uncachedInput && o.usage.InputKnown:
-		l.news.extra += l.model.Settle(now, &t.Ticket, o.usage.Input-o.usage.CacheRead, used.output)
-	default:
-		l.news.extra += l.model.Settle(now, &t.Ticket, max(used.input, o.usage.Input), used.output)
+	} else if extra := l.model.Settle(now, &t.Ticket, input, used.output); c.grant.paid(l) {
+		l.news.extra += extra
 	}
 	if t.deferred != nil && !l.dropped && now.Sub(c.answeredAt) < time.Second {
 		s.observeLocked(now, c, t, *t.deferred, false)
