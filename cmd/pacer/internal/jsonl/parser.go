@@ -16,8 +16,12 @@ import (
 // MaxDepth is how deeply arrays and objects may nest.
 const MaxDepth = 256
 
-// ErrEncoding reports text that is not UTF-8.
-var ErrEncoding = errors.New("the text is not UTF-8")
+var (
+	// ErrEncoding reports text that is not UTF-8.
+	ErrEncoding = errors.New("the text is not UTF-8")
+	// ErrUnfinished reports text that is sound as far as it goes.
+	ErrUnfinished = errors.New("not JSON: it ends")
+)
 
 // Parser checks JSON and rewrites it on one line. The zero Parser is ready. What
 // a method returns is valid until the next call.
@@ -74,6 +78,10 @@ func (p *Parser) parse(src []byte, canonical bool, depth int) ([]byte, error) {
 		return p.out, nil
 	case src[p.pos-1] == '\r':
 		return nil, errors.New("lines end in a lone carriage return; save the file with LF or CRLF")
+	case src[p.pos-1] == '}' && src[p.pos] == ',':
+		return nil, errors.New("a comma follows the object; only a line break may")
+	case src[p.pos] == '{':
+		return nil, errors.New("a second object follows on the same line")
 	}
 	return nil, p.expected("the end of the line")
 }
@@ -101,7 +109,7 @@ func (p *Parser) accept(c byte) bool {
 // expected names a place and never quotes the text, which may be a prompt.
 func (p *Parser) expected(what string) error {
 	if p.pos >= len(p.src) {
-		return fmt.Errorf("not JSON: it ends where %s should follow", what)
+		return fmt.Errorf("%w where %s should follow", ErrUnfinished, what)
 	}
 	return fmt.Errorf("not JSON: expected %s at column %d", what, utf8.RuneCount(p.src[:p.pos])+1)
 }

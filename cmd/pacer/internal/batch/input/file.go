@@ -171,7 +171,17 @@ func (f *File) index(endpoint string) error {
 	targets := map[Target]uint32{}
 	copies := map[Content]uint32{}
 	parse := func(p *jsonl.Parser, line jsonl.Line) checked { return check(p, line, endpoint) }
-	err := jsonl.Scan(f.source, MaxLine, parse, func(line jsonl.Line, c checked) error {
+	joined := joiner{source: f.source}
+	err := jsonl.Scan(f.source, MaxLine, parse, func(line jsonl.Line, c checked) (err error) {
+		if line.Offset < joined.end {
+			return nil
+		}
+		if errors.Is(c.err, jsonl.ErrUnfinished) {
+			if line.Text, err = joined.row(line); err != nil {
+				return err
+			}
+			c = parse(new(jsonl.Parser), line)
+		}
 		if c.err != nil {
 			id := ReadID(new(jsonl.Parser), jsonl.View(line.Text).Get("custom_id"))
 			f.Problems = append(f.Problems, Problem{line.Number, id, line.TooLong, c.err})
@@ -193,7 +203,7 @@ func (f *File) index(endpoint string) error {
 		return f.add(c.id, c.entry)
 	})
 	if err == nil && len(f.Entries) == 0 && len(f.Problems) > 0 {
-		return fmt.Errorf("%w: no line of it is a request, each of which must be one JSON object on one line; %v", ErrUnusable, f.Problems[0])
+		return fmt.Errorf("%w: no line of it is a request, each of which must be one JSON object; %v", ErrUnusable, f.Problems[0])
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path"
@@ -71,6 +72,7 @@ func TestFormats(t *testing.T) {
 func TestSpellingDoesNotChangeARow(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(goodRow + "\r\n")
 	for _, text := range []string{
+		strings.NewReplacer("{", "{\r\n  ", ",", ",\r\n\r\n  ", "}", "\r\n} ").Replace(goodRow),
 		goodRow, "\ufeff\r\n" + goodRow + "\r\n\r\n", utf16,
 		`{"body": {"messages": [{"content": "\u65e5\u672c", "role": "user"}], "model": "m", "temperature": 1}, "custom_id": "\u0061", "url": "\/chat\/completions"}`,
 	} {
@@ -85,9 +87,11 @@ func TestSpellingDoesNotChangeARow(t *testing.T) {
 
 func TestABadRowFailsAlone(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"custom_id":"b","body":{`:     "not JSON",
-		`"text"`:                        "not a JSON object",
-		`{"custom_id":{},"prompt":"x"}`: `"custom_id" is not a string`,
+		`{"custom_id":"b","body":{`:                       "not JSON",
+		`{"custom_id":"b","body":`:                        "not JSON",
+		`{"requests":[{"params":{}}]}`:                    "jq -c '.requests[]'",
+		`"text"`:                                          "not a JSON object",
+		`{"custom_id":{},"prompt":"x"}`:                   `"custom_id" is not a string`,
 		`{"method":"DELETE","url":"/v1/files","body":{}}`: "not POST",
 		`{"url":"/v1/embeddings","body":"{}"}`:            `no "body"`,
 		`{"text":"x"}`:                                    "--endpoint",
@@ -102,6 +106,22 @@ func TestABadRowFailsAlone(t *testing.T) {
 		if len(f.Entries) != 1 || len(f.Problems) != 1 || f.Problems[0].Line != 2 || !strings.Contains(f.Problems[0].String(), want) {
 			t.Errorf("%s: %d rows, problems %v; want %q", line, len(f.Entries), f.Problems, want)
 		}
+	}
+}
+
+func TestALineInsideARowIsNotARequest(t *testing.T) {
+	const body = `{"model":"m","input":"x"}`
+	f := read(t, `{"custom_id":"cut","body":{"n":1`+"\n"+`{"custom_id":"b","url":"/v1/embeddings","body":`+"\n  "+body+"\n}\n"+goodRow, "")
+	var got []string
+	for i, e := range f.Entries {
+		row, err := f.Load(i)
+		got = append(got, fmt.Sprint(e.Line, " ", row.ID, " ", f.Targets[e.Target].Endpoint, " ", err))
+	}
+	if diff := cmp.Diff([]string{`2 "b" /v1/embeddings <nil>`, `5 "a" /v1/chat/completions <nil>`}, got); diff != "" {
+		t.Error(diff)
+	}
+	if len(f.Problems) != 1 || f.Problems[0].ID != `"cut"` {
+		t.Errorf("problems %v, want one for line 1", f.Problems)
 	}
 }
 
@@ -121,10 +141,11 @@ func TestLongestLine(t *testing.T) {
 
 func TestUnusableFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		goodRow + "\n\n" + goodRow:                   `duplicate custom_id "a" on lines 1 and 3`,
-		"[" + goodRow + "]":                          "one JSON array",
-		"\ufeff[\r\n{},\r\n" + goodRow + "\r\n]\r\n": "one JSON array",
-		"{\n  \"prompt\": \"x\"\n}\n":                "one JSON object on one line",
+		goodRow + "\n\n" + goodRow:                       `duplicate custom_id "a" on lines 1 and 3`,
+		"[" + goodRow + "]":                              "one JSON array",
+		"\ufeff[\r\n{},\r\n" + goodRow + "\r\n]\r\n":     "one JSON array",
+		"id,prompt\n1,x\n":                               "no line of it is a request",
+		"\n{\n\"prompt\":\"x\"\n}{\n\"prompt\":\"y\"\n}": "the row that begins on line 2 is followed by",
 	} {
 		if _, err := Read(strings.NewReader(text), ""); !errors.Is(err, ErrUnusable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: error %v, want %q", text, err, want)
@@ -149,6 +170,7 @@ func TestAnEditDuringTheRunIsNoticed(t *testing.T) {
 // FuzzRead checks that a row which passes can be loaded, is JSON, and is found by its id.
 func FuzzRead(f *testing.F) {
 	f.Add(goodRow + "\n" + `{"prompt":"x","metadata":[1],"stream":true}` + "\n" + `{"custom_id":1.0,"params":{}}`)
+	f.Add("{\"body\":\n{\"prompt\":\"x\"}\n} \n{\"body\":\n{\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := Read(strings.NewReader(text), "")
 		if err != nil {

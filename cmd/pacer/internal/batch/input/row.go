@@ -142,6 +142,8 @@ func (f fields) endpoint(r request, fallback string) (string, error) {
 		return "/v1/responses", nil
 	case r.prompt:
 		return "/v1/completions", nil
+	case f.body.Get("requests").IsArray():
+		return "", errors.New(`the row is a whole batch, with its rows in "requests"; convert the file with: jq -c '.requests[]'`)
 	}
 	return "", errors.New(`the row has no "url", "messages", "input" or "prompt" to tell its endpoint; name one with --endpoint`)
 }

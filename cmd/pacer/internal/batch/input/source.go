@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -65,6 +66,16 @@ func (s source) isArray() bool {
 	}
 	n, _ = s.ReadAt(edge, s.Size()-int64(len(edge)))
 	return bytes.HasSuffix(bytes.TrimRight(edge[:n], padding), []byte("]"))
+}
+
+// endsLine reports whether only white space stands between offset and the end of its line.
+func (s source) endsLine(offset int64) bool {
+	rest := bufio.NewReaderSize(io.NewSectionReader(s, offset, s.Size()-offset), 16)
+	for {
+		if c, err := rest.ReadByte(); c != ' ' && c != '\t' && c != '\r' {
+			return c == '\n' || err != nil // the scan reports read errors
+		}
+	}
 }
 
 func (s source) close() {
