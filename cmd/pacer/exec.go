@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 	"github.com/pacer/pacer/cmd/pacer/internal/child"
 	"github.com/pacer/pacer/cmd/pacer/internal/proxy"
 	"github.com/pacer/pacer/cmd/pacer/internal/status"
@@ -96,7 +97,7 @@ func serveRoutes(server *proxy.Server, routes []child.Route, out io.Writer) (set
 			return nil, err
 		}
 		go func() {
-			if err := server.Serve(listener, proxy.Origin(route.Base)); err != nil {
+			if err := server.Serve(listener, baseurl.Origin(route.Base)); err != nil {
 				fmt.Fprintf(out, "pacer: the proxy for %s stopped: %v\n", route.Variable, err)
 			}
 		}()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 	"github.com/pacer/pacer/cmd/pacer/internal/proxy"
 	"github.com/pacer/pacer/cmd/pacer/internal/status"
 )
@@ -65,7 +66,7 @@ func (c *proxyCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	defer listener.Close()
 	addr := reachableAddr(listener)
-	if status.IsLoopback(upstream.Hostname()) && pointsAt(upstream, addr) {
+	if baseurl.IsLoopback(upstream.Hostname()) && pointsAt(upstream, addr) {
 		return exitError{exitUsage, errors.New("--upstream is this proxy's own address")}
 	}
 	failed := make(chan error, 1)
@@ -88,7 +89,7 @@ func (c *proxyCommand) check(args []string) (*url.URL, error) {
 	if c.upstream == "" || len(args) > 0 {
 		return nil, errors.New("name the API with a flag, as in: pacer proxy --upstream https://api.openai.com")
 	}
-	upstream, err := proxy.ParseUpstream(c.upstream)
+	upstream, err := baseurl.Parse(c.upstream)
 	if err != nil {
 		return nil, fmt.Errorf("--upstream %w", err)
 	}
@@ -121,7 +122,7 @@ func describeUpstream(upstream *url.URL) string {
 	if len(path) > len("/v1beta") {
 		path = "/…"
 	}
-	return proxy.Origin(upstream).String() + path
+	return baseurl.Origin(upstream).String() + path
 }
 
 func stopSignals() (signals <-chan os.Signal, stop func()) {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/cmd/pacer/internal/proxy"
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 )
 
 // A variable is one that an SDK takes its base URL from.
@@ -82,7 +82,7 @@ func Routes(named []string) (routes []Route, notes []string, err error) {
 			}
 			value = v.fallback
 		}
-		base, err := proxy.ParseUpstream(value)
+		base, err := baseurl.Parse(value)
 		if err != nil {
 			return nil, nil, fmt.Errorf("%s %w", v.name, err)
 		}

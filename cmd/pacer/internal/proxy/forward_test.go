@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -49,7 +50,7 @@ func FuzzTargetStaysOnUpstream(f *testing.F) {
 	for _, target := range []string{"/v1/x?y", "//a|b", "http://a/b%2F", "/@a", "*", "a:/b", "/%5C..#"} {
 		f.Add(target)
 	}
-	upstream := must(ParseUpstream("https://upstream.test"))
+	upstream := must(url.Parse("https://upstream.test"))
 	f.Fuzz(func(t *testing.T, target string) {
 		in, err := http.ReadRequest(bufio.NewReader(strings.NewReader(head("GET", target))))
 		if err != nil || in.URL.Opaque != "" {

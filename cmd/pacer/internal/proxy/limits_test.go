@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -234,7 +235,7 @@ func TestClientThatStopsReadingIsDropped(t *testing.T) {
 func TestRefusalReachesAClientThatWritesFirst(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	server := New(Config{BufferBytes: 1})
-	go func() { _ = server.Serve(listener, must(ParseUpstream("http://upstream.test"))) }()
+	go func() { _ = server.Serve(listener, must(url.Parse("http://upstream.test"))) }()
 	defer func() { _ = server.Drain(t.Context()) }()
 
 	for status, request := range map[string]string{

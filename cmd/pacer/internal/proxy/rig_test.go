@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -91,7 +92,7 @@ func (s setup) run(t *testing.T, test func(*rig)) {
 			Status:      http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { say(w, "status") }),
 			BufferBytes: s.bufferBytes,
 		})
-		go func() { _ = r.server.Serve(r.front, must(ParseUpstream("http://upstream.test"+s.base))) }()
+		go func() { _ = r.server.Serve(r.front, must(url.Parse("http://upstream.test"+s.base))) }()
 
 		t.Cleanup(func() {
 			_ = r.server.Drain(context.Background())

@@ -1,26 +1,12 @@
 package proxy
 
 import (
-	"errors"
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 )
-
-// ParseUpstream parses a base URL. Its errors never quote the text, which may
-// contain a password.
-func ParseUpstream(text string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("is not a valid URL that starts with http:// or https://")
-	}
-	return u, nil
-}
-
-// Origin returns only the scheme, host and port of u, which are safe to show.
-func Origin(u *url.URL) *url.URL {
-	return &url.URL{Scheme: u.Scheme, Host: u.Host}
-}
 
 // NewTransport returns the transport that belongs under the governor. It sets no
 // limit on the time to answer: a call that was sent may be billed, so only its
@@ -35,7 +21,7 @@ func NewTransport() *http.Transport {
 // targetURL puts the path and query of r, as the client spelled them, after
 // those of upstream.
 func targetURL(upstream *url.URL, r *http.Request) *url.URL {
-	target := Origin(upstream)
+	target := baseurl.Origin(upstream)
 	target.RawQuery, target.ForceQuery = r.URL.RawQuery, r.URL.ForceQuery
 	if upstream.RawQuery != "" {
 		target.RawQuery = upstream.RawQuery

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ func TestHTTP2Upstream(t *testing.T) {
 	transport.TLSClientConfig.RootCAs = upstream.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
 	server := New(Config{Transport: must(governor.New(governor.Config{})).Transport(transport)})
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	go func() { _ = server.Serve(listener, must(ParseUpstream(upstream.URL))) }()
+	go func() { _ = server.Serve(listener, must(url.Parse(upstream.URL))) }()
 	defer func() { _ = server.Drain(t.Context()) }()
 
 	conn := must(net.Dial("tcp", listener.Addr().String()))

@@ -6,15 +6,14 @@ import (
 	"encoding/json"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 	"github.com/pacer/pacer/governor"
 )
 
@@ -109,12 +108,5 @@ func isLocal(r *http.Request) bool {
 	forwarded := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool {
 		return r.Header.Get(name) != ""
 	})
-	return !forwarded && IsLoopback(peer) && IsLoopback((&url.URL{Host: r.Host}).Hostname())
-}
-
-// IsLoopback reports whether host, which has no port, is localhost or a
-// loopback address.
-func IsLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return err == nil && addr.IsLoopback() || strings.EqualFold(host, "localhost")
+	return !forwarded && baseurl.IsLoopback(peer) && baseurl.IsLoopback((&url.URL{Host: r.Host}).Hostname())
 }

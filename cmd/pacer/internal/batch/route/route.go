@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
 	"github.com/pacer/pacer/cmd/pacer/internal/batch/input"
 )
 
@@ -70,9 +70,12 @@ func (s Settings) resolve(endpoint string) (*Route, error) {
 	if text == "" {
 		setting, text = api.baseEnv, cmp.Or(s.env(api.baseEnv), api.base)
 	}
-	base, err := parseBase(text)
+	base, err := baseurl.Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", setting, err)
+	}
+	if base.User != nil {
+		return nil, fmt.Errorf("%s must not hold a user name or password; name the key's variable with --api-key-env", setting)
 	}
 	r := &Route{Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pacer"}}}
 	if r.URL, err = join(base, endpoint); err != nil {
@@ -83,18 +86,6 @@ func (s Settings) resolve(endpoint string) (*Route, error) {
 	}
 	s.authorize(r, api)
 	return r, nil
-}
-
-// parseBase never quotes text, which may hold a secret.
-func parseBase(text string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimSpace(text))
-	switch {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
-		return nil, errors.New("must be a URL that starts with https:// or http://")
-	case u.User != nil:
-		return nil, errors.New("must not hold a user name or password; name the key's variable with --api-key-env")
-	}
-	return u, nil
 }
 
 // join puts an endpoint under base, whether or not base has the version in it.
@@ -129,16 +120,11 @@ func (s Settings) keyEnvs(u *url.URL, api *dialect) (names []string, required bo
 	required = names != nil
 	// The SDKs' pair of variables says which key belongs to which server, and a
 	// server on this machine is no other provider.
-	paired, err := parseBase(s.env(api.baseEnv))
-	if err == nil && paired.Scheme == u.Scheme && strings.EqualFold(paired.Host, u.Host) || isLoopback(u.Hostname()) {
+	paired, err := baseurl.Parse(s.env(api.baseEnv))
+	if err == nil && paired.Scheme == u.Scheme && strings.EqualFold(paired.Host, u.Host) || baseurl.IsLoopback(u.Hostname()) {
 		names = slices.Concat(names, api.keyEnvs)
 	}
 	return names, required
-}
-
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }
 
 func (s Settings) authorize(r *Route, api *dialect) {

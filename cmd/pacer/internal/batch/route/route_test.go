@@ -86,7 +86,7 @@ func TestKeys(t *testing.T) {
 }
 
 func TestBadSettings(t *testing.T) {
-	for _, s := range []Settings{{BaseURL: "localhost:8000"}, {BaseURL: "https://u:secret@h"}, {KeyEnv: "MINE"}} {
+	for _, s := range []Settings{{BaseURL: "localhost:8000"}, {BaseURL: "http://localhost:65536"}, {BaseURL: "https://u:secret@h"}, {KeyEnv: "MINE"}} {
 		if _, err := resolve(s, nil, chat, messages); !errors.Is(err, ErrSetting) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%+v: error %v", s, err)
 		}
