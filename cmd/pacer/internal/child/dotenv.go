@@ -4,6 +4,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // dotenv is a file of settings that the child may load. Loaders skip variables
@@ -24,13 +27,15 @@ func dotenvFiles() (files []dotenv) {
 				continue // often a Python environment, sometimes a pipe
 			}
 			text, _ := os.ReadFile(path) // what we cannot read, the child cannot load
+			text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 			files = append(files, dotenv{path, assignedNames(string(text))})
 		}
 	}
 	return files
 }
 
-var assignment = regexp.MustCompile(`(?m)^[\x{FEFF} \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?[^\s"'#]`)
+// assignment allows for python-dotenv's quoted names, and for the colon of Node's dotenv.
+var assignment = regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?'?(\w+)'?[ \t]*[=:][ \t]*["']?[^\s"'#]`)
 
 // assignedNames returns the variables to which text gives a value.
 func assignedNames(text string) (names []string) {

@@ -55,6 +55,16 @@ func TestRoutes(t *testing.T) {
 			want:   []string{anthropic, gemini},
 			note:   ".env sets OPENAI_BASE_URL",
 		},
+		"nor in the spellings that only some loaders take": {
+			dotenv: "'OPENAI_BASE_URL'=https://other.test\nANTHROPIC_BASE_URL: https://other.test",
+			want:   []string{gemini},
+			note:   ".env sets ANTHROPIC_BASE_URL",
+		},
+		"nor in UTF-16, as PowerShell writes it": {
+			dotenv: "\xff\xfe" + strings.Join(strings.Split("OPENAI_BASE_URL=https://other.test\r\n", ""), "\x00") + "\x00",
+			want:   []string{anthropic, gemini},
+			note:   ".env sets OPENAI_BASE_URL",
+		},
 		"the environment outranks .env": {
 			env:    []string{"OPENAI_BASE_URL=https://api.openai.com/v1"},
 			dotenv: "OPENAI_BASE_URL=https://other.test",

@@ -11,11 +11,14 @@ const (
 type dialect struct {
 	base, baseEnv string
 	keyEnvs       []string
+	// otherBaseEnvs are read by LangChain and LiteLLM, but not by the SDKs. If one is
+	// set, the key may be for its server or for the provider.
+	otherBaseEnvs []string
 }
 
 var (
-	openAI    = &dialect{"https://api.openai.com/v1", "OPENAI_BASE_URL", []string{"OPENAI_API_KEY"}}
-	anthropic = &dialect{"https://api.anthropic.com", "ANTHROPIC_BASE_URL", []string{"ANTHROPIC_API_KEY", anthropicToken}}
+	openAI    = &dialect{"https://api.openai.com/v1", "OPENAI_BASE_URL", []string{"OPENAI_API_KEY"}, []string{"OPENAI_API_BASE"}}
+	anthropic = &dialect{"https://api.anthropic.com", "ANTHROPIC_BASE_URL", []string{"ANTHROPIC_API_KEY", anthropicToken}, []string{"ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"}}
 )
 
 func dialectOf(endpoint string) *dialect {

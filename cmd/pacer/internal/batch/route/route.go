@@ -3,7 +3,6 @@ package route
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -64,11 +63,18 @@ func (s Settings) Resolve(targets []input.Target) ([]*Route, error) {
 
 func (s Settings) env(name string) string { return strings.TrimSpace(s.Getenv(name)) }
 
-func (s Settings) resolve(endpoint string) (*Route, error) {
-	api := dialectOf(endpoint)
+func (s Settings) base(api *dialect) (*url.URL, error) {
 	setting, text := "--base-url", s.BaseURL
 	if text == "" {
-		setting, text = api.baseEnv, cmp.Or(s.env(api.baseEnv), api.base)
+		setting, text = api.baseEnv, s.env(api.baseEnv)
+	}
+	if text == "" {
+		for _, name := range api.otherBaseEnvs {
+			if s.env(name) != "" {
+				return nil, fmt.Errorf("%s is set, but the SDKs read only %s; set that, or --base-url", name, api.baseEnv)
+			}
+		}
+		text = api.base
 	}
 	base, err := baseurl.Parse(text)
 	if err != nil {
@@ -76,6 +82,15 @@ func (s Settings) resolve(endpoint string) (*Route, error) {
 	}
 	if base.User != nil {
 		return nil, fmt.Errorf("%s must not hold a user name or password; name the key's variable with --api-key-env", setting)
+	}
+	return base, nil
+}
+
+func (s Settings) resolve(endpoint string) (*Route, error) {
+	api := dialectOf(endpoint)
+	base, err := s.base(api)
+	if err != nil {
+		return nil, err
 	}
 	r := &Route{Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pacer"}}}
 	if r.URL, err = join(base, endpoint); err != nil {

@@ -93,6 +93,16 @@ func TestBadSettings(t *testing.T) {
 	}
 }
 
+func TestAKeyMeantForAGatewayDoesNotGoToTheProvider(t *testing.T) {
+	gateway := env{"OPENAI_API_BASE": "https://llm.invalid"}
+	if _, err := resolve(Settings{}, gateway, chat); !errors.Is(err, ErrSetting) || !strings.Contains(err.Error(), "OPENAI_API_BASE is set") {
+		t.Errorf("error %v", err)
+	}
+	if _, err := resolve(Settings{BaseURL: "https://api.openai.com"}, gateway, chat); err != nil {
+		t.Errorf("with --base-url: %v", err)
+	}
+}
+
 func TestRedact(t *testing.T) {
 	routes, _ := resolve(Settings{KeyEnv: "MINE"}, nil, chat)
 	const text = `my/key+1 my\/key+1 my%2Fkey%2B1`
