@@ -76,8 +76,8 @@ func (c *execCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return exitError{code, err}
 	}
-	for len(signals) > 0 {
-		<-signals // meant for the child
+	if len(signals) > 0 {
+		dropEchoes(signals) // they were meant for the child
 	}
 	if err := p.finish(out, signals); err != nil {
 		fmt.Fprintln(out, "pacer:", err)

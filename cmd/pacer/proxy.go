@@ -8,10 +8,8 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -80,6 +78,7 @@ func (c *proxyCommand) run(cmd *cobra.Command, args []string) error {
 	case err := <-failed:
 		return err
 	case <-signals:
+		dropEchoes(signals)
 	}
 	fmt.Fprintln(out, "pacer: finishing the accepted calls; signal again to cut them")
 	return p.finish(out, signals)
@@ -123,12 +122,6 @@ func describeUpstream(upstream *url.URL) string {
 		path = "/…"
 	}
 	return baseurl.Origin(upstream).String() + path
-}
-
-func stopSignals() (signals <-chan os.Signal, stop func()) {
-	ch := make(chan os.Signal, 2)
-	signal.Notify(ch, os.Interrupt, syscall.SIGTERM)
-	return ch, func() { signal.Stop(ch) }
 }
 
 // finish drains the proxy, unless a signal comes first, and prints the summary.

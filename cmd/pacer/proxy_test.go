@@ -33,6 +33,7 @@ type pacerProcess struct {
 	*exec.Cmd
 	t      *testing.T
 	output *bufio.Scanner // standard output and error together
+	pipe   io.Closer      // beneath output
 }
 
 func newPacerProcess(t *testing.T, args ...string) *pacerProcess {
@@ -51,6 +52,7 @@ func (p *pacerProcess) start(settings ...string) *pacerProcess {
 	if err != nil {
 		p.t.Fatal(err)
 	}
+	p.pipe = output
 	p.Stderr, p.output, p.Env = p.Stdout, bufio.NewScanner(output), append(p.Env, settings...)
 	if err := p.Start(); err != nil {
 		p.t.Fatal(err)
@@ -181,6 +183,13 @@ func TestProxyDrainsOnSignal(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestProxyOutlivesTheReaderOfItsOutput(t *testing.T) {
+	p, _ := startProxyProcess(t, "--upstream", namedUpstream(t, "api"))
+	p.pipe.Close()
+	p.signal(syscall.SIGINT)
+	p.wantExit(0)
 }
 
 func TestProxyRejectsBadFlags(t *testing.T) {

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -200,21 +198,19 @@ func tuneCollector() (restore func()) {
 // stopOnSignals stops the job at the first signal, and ends the context at a further Ctrl-C.
 func stopOnSignals(ctx context.Context, job *batch.Job, notices io.Writer) (_ context.Context, release func()) {
 	ctx, quit := context.WithCancel(ctx)
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	// Ctrl-C also ends a tee that reads our output, which must not end us.
-	signal.Ignore(syscall.SIGPIPE)
+	signals, stop := stopSignals()
 	go func() {
 		for stopping := false; ; stopping = true {
 			select {
 			case <-ctx.Done():
-				signal.Stop(signals)
+				stop()
 				return
 			case sig := <-signals:
 				if !stopping {
 					job.Stop()
+					dropEchoes(signals)
 					fmt.Fprintln(notices, "Finishing the rows in flight. Press Ctrl-C again to quit without their answers.")
-				} else if sig == os.Interrupt { // timeout(1) sends its SIGTERM twice
+				} else if sig == os.Interrupt {
 					quit()
 				}
 			}

@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -146,6 +148,27 @@ func TestRunOnSignalsAndASecondRun(t *testing.T) {
 		p.wantExit(130)
 		f.wantAnswers(f.out, answers)
 	}
+}
+
+func TestRunKeepsTheAnswersInFlightWhenItsTerminalCloses(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("the tests run under nohup")
+	}
+	arrived, release := make(chan struct{}), make(chan struct{})
+	f := newRunFixture(t, 1, func(http.ResponseWriter, *http.Request, int64) bool {
+		close(arrived)
+		<-release
+		return false
+	})
+	free := sync.OnceFunc(func() { close(release) })
+	defer free()
+	p := f.command().start()
+	<-arrived
+	p.signal(syscall.SIGHUP)
+	p.after("Finishing the rows in flight")
+	free()
+	p.wantExit(0)
+	f.wantAnswers(f.out, 1)
 }
 
 func TestRunLosesNothingWhenItCannotWrite(t *testing.T) {
