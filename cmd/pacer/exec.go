@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/baseurl"
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/report"
 	"github.com/pacer/pacer/cmd/pacer/internal/child"
 	"github.com/pacer/pacer/cmd/pacer/internal/proxy"
 	"github.com/pacer/pacer/cmd/pacer/internal/status"
@@ -58,7 +59,7 @@ func (c *execCommand) run(cmd *cobra.Command, args []string) error {
 
 	out := cmd.ErrOrStderr()
 	for _, note := range notes {
-		fmt.Fprintln(out, "pacer:", note)
+		fmt.Fprintln(out, "pacer:", report.Printable(note))
 	}
 	settings, err := serveRoutes(p.server, routes, out)
 	if err != nil {

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -9,6 +13,8 @@ import (
 
 	"github.com/pacer/pacer/governor"
 )
+
+var logLevels = []string{"debug", "info", "warn", "error", "disabled"}
 
 // governorFlags are the flags of every command that runs a governor.
 type governorFlags struct {
@@ -26,27 +32,28 @@ func (f *governorFlags) register(cmd *cobra.Command) {
 	flags.IntVar(&f.declared.TPM, "tpm", 0, "keep to this many input and output tokens a minute")
 	flags.Float64Var(&f.reserve, "reserve", 0, "share of every reported limit to leave to others on the key, such as 0.3")
 	flags.StringVar(&f.redisURL, "redis", "", "share limits and pauses with other processes through Redis at this `URL`, such as redis://host:6379 (default $"+redisVariable+")")
-	flags.StringVar(&f.logLevel, "log-level", "warn", "log events from this level up: debug, info, warn, error or disabled")
+	flags.StringVar(&f.logLevel, "log-level", "warn", "log events from this level up: "+strings.Join(logLevels, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(logLevels, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
 
-// config turns the flags into a Config. Call release when its governor is done.
-func (f *governorFlags) config(cmd *cobra.Command) (cfg governor.Config, release func(), err error) {
+// config turns the flags into a Config, which [governorFlags.share] completes.
+func (f *governorFlags) config(logs io.Writer) (cfg governor.Config, err error) {
 	level, err := zerolog.ParseLevel(f.logLevel)
+	switch d := f.declared; {
+	case err != nil || !slices.Contains(logLevels, strings.ToLower(f.logLevel)):
+		err = fmt.Errorf("--log-level %q is not one of %s", f.logLevel, strings.Join(logLevels, ", "))
+	case min(d.RPM, d.InputTPM, d.OutputTPM, d.TPM) < 0:
+		err = errors.New("--rpm, --input-tpm, --output-tpm and --tpm must not be negative")
+	case !(f.reserve >= 0 && f.reserve < 1):
+		err = fmt.Errorf("--reserve %v must be from 0 to below 1; 0.3 leaves 30%%", f.reserve)
+	}
 	if err != nil {
-		return cfg, nil, exitError{exitUsage, fmt.Errorf("--log-level %q is not debug, info, warn, error or disabled", f.logLevel)}
+		return cfg, exitError{exitUsage, err}
 	}
-	if d := f.declared; min(d.RPM, d.InputTPM, d.OutputTPM, d.TPM) < 0 {
-		return cfg, nil, exitError{exitUsage, fmt.Errorf("--rpm, --input-tpm, --output-tpm and --tpm must not be negative")}
-	}
-	if !(f.reserve >= 0 && f.reserve < 1) {
-		return cfg, nil, exitError{exitUsage, fmt.Errorf("--reserve %v must be from 0 to below 1; 0.3 leaves 30%%", f.reserve)}
-	}
-	console := zerolog.ConsoleWriter{Out: zerolog.SyncWriter(cmd.ErrOrStderr()), NoColor: true, TimeFormat: time.TimeOnly}
-	cfg = governor.Config{
+	console := zerolog.ConsoleWriter{Out: zerolog.SyncWriter(logs), NoColor: true, TimeFormat: time.TimeOnly}
+	return governor.Config{
 		Limits:  f.declared,
 		Reserve: f.reserve,
 		Logger:  zerolog.New(console).Level(level).With().Timestamp().Logger(),
-	}
-	release, err = f.share(cmd, &cfg)
-	return cfg, release, err
+	}, nil
 }

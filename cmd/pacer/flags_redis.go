@@ -19,6 +19,7 @@ import (
 const redisVariable = "PACER_REDIS_URL"
 
 // share gives cfg the Redis that the flag or the environment names, if either does.
+// Call release when its governor is done.
 func (f *governorFlags) share(cmd *cobra.Command, cfg *governor.Config) (release func(), err error) {
 	source, url := "--redis", f.redisURL
 	if !cmd.Flags().Changed("redis") {

@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/batch/report"
 )
 
 // version is set by the release build. Other builds report their module version.
@@ -31,16 +35,35 @@ func (e exitError) Error() string {
 func (e exitError) Unwrap() error { return e.err }
 
 func main() {
-	err := newRootCommand().Execute()
+	err := execute()
 	if err == nil {
 		return
 	}
 	exit := exitError{code: 1, err: err}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		fmt.Fprintln(os.Stderr, "pacer:", err)
+		lines := strings.Split(err.Error(), "\n")
+		for i, line := range lines {
+			lines[i] = report.Printable(strings.ReplaceAll(line, "\t", "  "))
+		}
+		fmt.Fprintln(os.Stderr, "pacer:", strings.Join(lines, "\n"))
 	}
 	os.Exit(exit.code)
+}
+
+// execute runs the command line. Whatever fails before a command starts is bad usage.
+func execute() error {
+	root, started := newRootCommand(), false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	cmd, err := root.ExecuteC()
+	if err == nil || started {
+		return err
+	}
+	text := strings.TrimSpace(err.Error())
+	if before, _, ok := strings.Cut(text, "strconv."); ok && errors.Is(err, strconv.ErrSyntax) {
+		text = before + "it takes a plain number, with no comma or unit"
+	}
+	return exitError{exitUsage, fmt.Errorf("%s\nFor usage, see '%s --help'", text, cmd.CommandPath())}
 }
 
 func newRootCommand() *cobra.Command {
@@ -51,12 +74,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return exitError{exitUsage, fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())}
-	})
-	root.AddCommand(newDemoCommand())
-	root.AddCommand(newRunCommand())
-	root.AddCommand(newProxyCommand(), newExecCommand())
+	root.AddCommand(newDemoCommand(), newRunCommand(), newProxyCommand(), newExecCommand())
 	return root
 }
 

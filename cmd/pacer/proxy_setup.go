@@ -71,7 +71,11 @@ func (f *proxyFlags) newProxy(cmd *cobra.Command) (*governedProxy, error) {
 	if err := f.validate(); err != nil {
 		return nil, exitError{exitUsage, err}
 	}
-	cfg, release, err := f.governor.config(cmd)
+	cfg, err := f.governor.config(cmd.ErrOrStderr())
+	if err != nil {
+		return nil, err
+	}
+	release, err := f.governor.share(cmd, &cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -89,13 +90,19 @@ Exit codes: 0 all answered, 2 bad usage or file, 3 some rows failed, 4 bad key,
 
 func (f *runFlags) check(cmd *cobra.Command, args []string) (err error) {
 	job, given := &f.job, cmd.Flags().Changed
+	// An unset shell variable leaves a flag empty, or lets it swallow a --dry-run.
+	for _, name := range []string{"out", "base-url", "api-key-env", "endpoint"} {
+		if value, _ := cmd.Flags().GetString(name); given(name) && (value == "" || strings.HasPrefix(value, "--")) {
+			return fmt.Errorf("--%s lacks its value", name)
+		}
+	}
 	switch {
+	case job.Output == "ut" || strings.HasPrefix(job.Output, "ut="): // -out reads as -o ut
+		return errors.New("write --out with two dashes")
 	case len(args) > 1 || len(args) == 0 && isKeyboard(cmd.InOrStdin()):
 		return errors.New(`name one file of requests, or "-" for standard input; see 'pacer run --help'`)
 	case job.Output == "-" || job.Output == "" && !f.dryRun:
 		return errors.New("--out must name a file for the results, from which a stopped job can resume")
-	case given("base-url") && job.Route.BaseURL == "":
-		return errors.New("--base-url is empty; leave it out to use the provider's own URL")
 	case job.Concurrency < 1 || job.Concurrency > maxRunConcurrency:
 		return fmt.Errorf("--concurrency must be from 1 to %d", maxRunConcurrency)
 	case job.Timeout <= 0:
@@ -119,7 +126,7 @@ func isKeyboard(r io.Reader) bool {
 	return err == nil && info.Mode()&os.ModeCharDevice != 0
 }
 
-func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	cfg := f.job
 	cfg.Route.Getenv, cfg.Input = os.Getenv, cmd.InOrStdin()
 	if len(args) == 1 && args[0] != "-" {
@@ -131,16 +138,17 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		cfg.Input = file
 	}
 	display := report.NewDisplay(cmd.ErrOrStderr())
-	cmd.SetErr(display) // so that the governor's log does not tear the progress
-	governed, release, err := f.governor.config(cmd)
+	if cfg.Governor, err = f.governor.config(display); err != nil { // so that the log does not tear the progress
+		return err
+	}
+	if f.dryRun {
+		return dryRun(cmd.OutOrStdout(), cfg)
+	}
+	release, err := f.governor.share(cmd, &cfg.Governor)
 	if err != nil {
 		return err
 	}
 	defer release()
-	cfg.Governor = governed
-	if f.dryRun {
-		return dryRun(cmd.OutOrStdout(), cfg)
-	}
 	return runJob(cmd, cfg, display)
 }
 

@@ -72,8 +72,10 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, body *body, err 
 	case errors.As(err, &governed):
 		answer = governorRefusal(governed)
 	default:
-		answer = upstreamFailure(upstreamOf(r.Context()).Host, err)
-		s.cfg.Logger.Warn().Msg(answer.message)
+		host := upstreamOf(r.Context()).Host
+		answer = upstreamFailure(host, err)
+		// As a field, which is quoted: the error may repeat the upstream's own bytes.
+		s.cfg.Logger.Warn().Str("host", host).Err(err).Msg("no answer from the upstream")
 	}
 
 	text := answer.render(w.Header())
