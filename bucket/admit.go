@@ -36,6 +36,9 @@ func (l *Limit) Wait(now time.Time, c Cost) time.Duration {
 	at := l.clock(now)
 	unconfirmed := max(0, l.account.spentSince(&l.last.point))
 	wait := l.waitForTrust(at, c.Amount, unconfirmed)
+	if l.kind != Continuous || l.brief() {
+		l.crowd.owed = 0 // easing off is for buckets
+	}
 	switch {
 	case l.brief():
 		wait = max(wait, l.waitForOwnCalls(at, c.Amount))
@@ -135,7 +138,6 @@ func (l *Limit) brief() bool {
 // waitForOwnCalls keeps to the limit as a sliding window, which is safe for every
 // shape. Readings are of no help, since the window is over when they arrive.
 func (l *Limit) waitForOwnCalls(at, amount float64) float64 {
-	l.crowd.owed = 0
 	w, allowed := &l.window, max(1, math.Floor(l.size*(1-l.reserve)))
 	excess := w.history.total + amount - allowed
 	if excess <= w.history.dropped {
@@ -149,20 +151,22 @@ func (l *Limit) waitForOwnCalls(at, amount float64) float64 {
 // bucket keeps our own pace to the limit, and the margin covers calls that finish
 // while this one is on its way.
 func (l *Limit) waitForFinished(now time.Time, at float64, c Cost) float64 {
-	l.crowd.owed = 0 // easing off is for buckets
 	margin := min(l.account.held, baseMargin*l.size+2*l.account.typical) + l.caution + l.reserve*l.size
 	paced := l.bucket.Wait(now, min(c.Amount, l.size)).Seconds()
 	return max(paced, l.waitForRoom(at, c, c.Amount+margin))
 }
 
 func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed float64) float64 {
-	l.crowd.owed = 0
 	// Here a margin is lost in every window, so it covers only what is in doubt.
 	need := c.Amount + l.reserve*l.size + l.doubt(c, unconfirmed) + math.Floor(l.crowd.company()*unconfirmed)
 	if c.Error > 0 {
 		need += estimateBias * unconfirmed // it comes back with the readings
 	}
-	wait := max(l.waitForRoom(at, c, need), l.waitForRivals(now, at, c, unconfirmed))
+	if l.hasRivals() && l.kind != FixedWindow {
+		// Others send as often as we do. Without room for that, a call only replaces one of ours.
+		need = max(need, min(need+l.crowd.company()*c.Amount, l.last.remaining+c.Amount))
+	}
+	wait := max(l.waitForRoom(at, c, need), l.waitForRivals(now, at, c.Amount, unconfirmed))
 	if l.window.stated > 0 || l.window.boundary.known {
 		return wait
 	}

@@ -89,6 +89,9 @@ func (c *crowd) forget(hunch float64) { *c = crowd{at: c.at, hunch: hunch, manag
 // notices others.
 func (c *crowd) insists(now float64) bool { return c.low && now >= c.quietUntil }
 
+// suspected reports whether there is any sign of company to ease off for.
+func (c *crowd) suspected() bool { return !c.managed && (c.heat > 0 || c.hunch >= 0.5) }
+
 // company returns how much others may spend for each unit that we do.
 func (c *crowd) company() float64 {
 	if c.managed {
@@ -111,7 +114,7 @@ func (c *crowd) unseen(unconfirmed, blind, rate float64) float64 {
 // wait returns the seconds until the next call, when the bucket holds the given
 // share of span and refills at rate.
 func (c *crowd) wait(now, share, span, rate float64) float64 {
-	if c.managed || c.heat == 0 && c.hunch < 0.5 {
+	if !c.suspected() {
 		c.owed, c.owedAt = 0, now
 		return 0
 	}

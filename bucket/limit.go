@@ -63,7 +63,7 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 	}
 	l.readShape(l.born, l.born, 0, &Reading{Limit: first})
 	l.refill = refill{} // Observe shows it the same reading again
-	l.bucket = New(since, l.size, l.size/l.length)
+	l.bucket = New(since, l.size, l.Rate())
 	l.last.remaining, l.stamps.arrivedLast = l.size, l.size
 	return l
 }
@@ -140,7 +140,7 @@ func (l *Limit) guessSize(now time.Time, size float64) {
 		a.used += size - l.size
 	}
 	l.size = size
-	l.bucket.Resize(now, size, size/l.length)
+	l.bucket.Resize(now, size, l.Rate())
 }
 
 func (l *Limit) pickKind() {

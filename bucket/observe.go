@@ -36,7 +36,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 
 	first, oldSize := l.last.call == 0, l.size
 	l.readShape(at, at-t.at, t.cost.Amount-t.cost.Held, &r)
-	l.bucket.Resize(now, l.size, l.size/l.length)
+	l.bucket.Resize(now, l.size, l.Rate())
 	resized := l.sizeStated && l.size != oldSize
 	before := l.Level(now)
 	ours, theirs, counted, ok := l.correct(now, &s, &r)
@@ -76,9 +76,10 @@ func (l *Limit) Exhausted(now time.Time, t *Ticket, hint time.Duration) {
 		w.boundary.setClock(t.at, t.at+hint.Seconds())
 	}
 	// An unstated limit that runs out early has been cut. Much earlier, it is company.
-	used := w.takenBy(t.at+historyGrain) - w.takenBy(t.at-l.length)
-	if !l.sizeStated && l.kind == SlidingWindow && w.most(used) < 0.9*l.size && used >= max(l.size/3, 1) {
-		l.guessSize(now, used)
+	if !l.sizeStated && l.kind == SlidingWindow {
+		if used := w.takenIn(l.length, t.at); w.most(used) < 0.9*l.size && used >= max(l.size/3, 1) {
+			l.guessSize(now, used)
+		}
 	}
 	if t.logged > l.size { // it counted on quota having returned
 		w.errors[w.best] += l.size / 20

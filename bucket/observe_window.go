@@ -26,7 +26,7 @@ func (l *Limit) correctWindow(at float64, s *stamp, r *Reading) float64 {
 		w.judge(l.size, seen, tolerance, costError, l.hasRivals())
 	}
 	l.pickKind()
-	l.noteRivals(&seen, tolerance)
+	l.noteRivals(&seen, r.Rounding+w.expiring(s.at), r.Refused)
 
 	// The prediction stands if the order of calls can explain the difference. A
 	// window must be filled to the last call, so doubt is not rounded down.

@@ -105,6 +105,11 @@ func (w *window) used(s shape, size float64, from anchor, at, spent float64) flo
 // takenBy returns the total of our charges that the server took up to an instant.
 func (w *window) takenBy(at float64) float64 { return w.history.upTo(at) - w.refused.upTo(at) }
 
+// takenIn returns our charges that the server took in the seconds up to a call sent at the given time.
+func (w *window) takenIn(seconds, at float64) float64 {
+	return w.takenBy(at+historyGrain) - w.takenBy(at-seconds)
+}
+
 // most returns what the server may have counted for charges of ours.
 func (w *window) most(ours float64) float64 {
 	if w.exact {
