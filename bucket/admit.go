@@ -103,12 +103,16 @@ func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
 	case l.unit == headers.OutputTokens:
 		return 0 // holds start high, which is caution enough
 	}
-	return (unconfirmed+amount-l.size/100-3*l.last.spent)/rate - age
+	trusted := l.size/100 + 3*l.last.spent
+	if l.kind == Continuous && l.unit != headers.Requests {
+		trusted = min(trusted, l.last.remaining/2) // the server may charge twice our estimate
+	}
+	return (unconfirmed+amount-trusted)/rate - age
 }
 
 func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed float64) float64 {
 	b, span := l.bucket, l.span()
-	margin := baseMargin*span + min(1.5*unconfirmed, shiftMargin*span) + l.doubt(c, unconfirmed)
+	margin := baseMargin*span + min(1.5*unconfirmed+c.Amount-c.Held, shiftMargin*span) + l.doubt(c, unconfirmed)
 	if c.Error > 0 && c.Held == 0 {
 		margin += c.Amount * (0.1 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
 	}

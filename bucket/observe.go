@@ -133,6 +133,9 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 	if s.call == a.call && a.unread == 0 && !r.ResetAt.IsZero() {
 		low = max(low, high-2*b.rate) // nothing else is in doubt, and the reset dates the reading
 	}
+	if s.taken > 0 { // a refund that has reached us since may be in the reading already
+		low = min(low, then-(l.window.history.total-s.logged))
+	}
 	if l.unit != headers.OutputTokens || s.taken > 0 {
 		low -= s.overtaken
 	}

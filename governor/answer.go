@@ -125,7 +125,7 @@ func (s *scope) throttleLocked(now time.Time, c *call, r *response) {
 	cause := bindingHidden
 	if culprit != nil {
 		if cause = culprit.limit.name; first {
-			exhausted(now, culprit, r)
+			exhausted(now, c, culprit, r)
 		}
 	}
 	daily := v.Kind == KindDailyLimit && !v.Temporary
@@ -192,11 +192,16 @@ func (s *scope) culprit(now time.Time, c *call, r *response) *ticket {
 }
 
 // exhausted learns from the first refusal of a burst that a limit explains.
-func exhausted(now time.Time, t *ticket, r *response) {
+func exhausted(now time.Time, c *call, t *ticket, r *response) {
 	l := t.limit
 	l.model.Exhausted(now, &t.Ticket, r.verdict.RetryAfter)
-	// With room for some output, only a reservation of max_tokens is refused.
-	if reading, _ := r.reading(l.name); l.unit == headers.OutputTokens && reading.Remaining.Value > reading.Rounding {
+	if l.unit != headers.OutputTokens {
+		return
+	}
+	// Only a server that reserves max_tokens refuses with room for some output, or asks us to wait for that much.
+	reading, _ := r.reading(l.name)
+	awaited := (r.verdict.RetryAfter - time.Second).Seconds() * l.model.Rate()
+	if reading.Remaining.Value > reading.Rounding || awaited > c.load.maxOutput/3 && awaited < c.load.maxOutput {
 		l.rule.output, l.ruleUntil = capAdded, now.Add(3*time.Minute)
 		l.model.Recost()
 	}

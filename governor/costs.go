@@ -83,7 +83,7 @@ func (a *answers) hold(inFlight int) float64 {
 		return outputGuess
 	}
 	mean := a.sum / a.weight
-	if a.pooled && inFlight <= 4*a.seen {
+	if a.pooled && inFlight <= 2*a.seen {
 		return mean
 	}
 	lean, high := 1+1/float64(a.seen), min(3*a.longest, 5*mean, outputGuess)
