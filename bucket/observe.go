@@ -46,6 +46,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 		l.crowd.first(s.at, ours, theirs, noise)
 	case l.size > 4*oldSize || l.size < oldSize/4:
 		l.crowd.forget(0)
+		l.rivals = rivals{}
 		l.stamps.readings, l.stamps.start, l.stamps.end, l.caution = 0, stampFit{}, stampFit{}, 0
 	case !resized:
 		l.crowd.note(s.at, ours, theirs, noise, (remaining-r.Rounding)/l.span()-l.reserve, l.Rate())

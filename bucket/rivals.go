@@ -34,12 +34,12 @@ func (l *Limit) noteRivals(seen *anchor, tolerance float64, refused bool) {
 		r.ratio = clamp(excess, 0.05, max(2*l.crowd.ratio, 1))
 	case excess > r.ratio:
 		r.ratio = max(r.ratio, min(excess, 2*l.crowd.ratio))
-	case seen.used > 0.9*l.size || seen.used > l.size/2 && excess == 0:
+	case seen.used > 0.9*l.size || excess == 0 && (seen.used > l.size/2 || l.kind != FixedWindow):
 		r.ratio += (excess - r.ratio) * min(5*windows, 0.8)
 	}
 
 	if seen.used > 0 {
-		weight := math.Pow(min(seen.used/l.size, 1), 3) * min(3*windows, 1) // a full window says the most
+		weight := clamp(math.Pow(seen.used/l.size, 3), 0.25, 1) * min(3*windows, 1) // a full window says the most
 		if seen.at < l.length && w.history.total < l.size {
 			weight = 1
 		}

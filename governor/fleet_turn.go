@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/governor/store"
+	"github.com/pacer/pacer/headers"
 )
 
 const (
@@ -29,20 +30,41 @@ const (
 // heldGrant is a call's booked turn.
 type heldGrant struct {
 	until       time.Time
-	predictions map[*reported]store.Prediction
+	predictions map[*reported]prediction
+	prices      map[string]float64
 	view        *paceView // nil unless the Store booked it among other processes' turns
+}
+
+// prediction is the state of a shared bucket after it was paid for a call.
+type prediction struct {
+	store.Prediction
+	paid float64
 }
 
 func (h *heldGrant) valid(now time.Time) bool { return h != nil && !now.After(h.until) }
 
-// paid reports whether the turn was charged l's own cost. A cold call pays the
-// Store's price instead, so a refund of its cost would mint quota.
-func (h *heldGrant) paid(l *reported) bool {
+// charged tells l's shared bucket what the call is thought to cost as it leaves,
+// which may have changed since it was booked. A nil grant does nothing.
+func (h *heldGrant) charged(l *reported, cost float64) {
 	if h == nil {
-		return false
+		return
 	}
-	_, paid := h.predictions[l]
-	return paid
+	if booked, paid := h.predictions[l]; paid {
+		l.news.extra += cost - booked.paid
+	}
+}
+
+// settled tells l's shared bucket what the call's end added to its cost. A cold call
+// paid the Store's price instead, which headers correct for all but output.
+func (h *heldGrant) settled(l *reported, extra, output float64) {
+	if h == nil {
+		return
+	}
+	if _, paid := h.predictions[l]; paid {
+		l.news.extra += extra
+	} else if l.unit == headers.OutputTokens && !l.paced() {
+		l.news.extra += output - h.prices[digest(l.name)]
+	}
 }
 
 // withHeadStart shortens c's wait in its scope by the time that booking takes, which
@@ -95,7 +117,7 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 		s.shared.width = 1
 	}
 	if grant.Outcome == store.Booked || grant.Outcome == store.BookedInScope {
-		c.grant = &heldGrant{predictions: predictions}
+		c.grant = &heldGrant{predictions: predictions, prices: grant.Prices}
 		if grant.Epoch != ownEpoch && !s.shared.alone {
 			c.grant.view = &paceView{grant.Pace, grant.PaceAge + grant.Wait, grant.Calls}
 		}
@@ -135,12 +157,12 @@ func (s *scope) comeBackLocked(ctx context.Context, now time.Time, c *call, wait
 }
 
 // predictLocked asks the Store, and matches its predictions to the reported limits.
-func (g *Governor) predictLocked(now time.Time, s *scope, b store.Booking) (store.Grant, map[*reported]store.Prediction, time.Time) {
+func (g *Governor) predictLocked(now time.Time, s *scope, b store.Booking) (store.Grant, map[*reported]prediction, time.Time) {
 	limits := slices.Clone(s.limits)
 	grant, now := g.askStoreLocked(now, s, b)
-	predictions := make(map[*reported]store.Prediction, len(limits))
+	predictions := make(map[*reported]prediction, len(limits))
 	for i, l := range limits[:min(len(limits), len(grant.Predictions))] {
-		predictions[l] = grant.Predictions[i]
+		predictions[l] = prediction{grant.Predictions[i], b.Buckets[i].Cost}
 		l.news.leak.note(now, grant.Predictions[i].Corrected, l.minuteOfRefill())
 	}
 	return grant, predictions, now
@@ -173,7 +195,7 @@ func (g *Governor) keepTurnLocked(ctx context.Context, now time.Time, c *call, g
 
 // putOff returns how much later the turn must come, if its buckets have lost more
 // than half of their margin since it was booked.
-func (h *heldGrant) putOff(latest map[*reported]store.Prediction, reserve float64) time.Duration {
+func (h *heldGrant) putOff(latest map[*reported]prediction, reserve float64) time.Duration {
 	var seconds float64
 	for l, booked := range h.predictions {
 		now, known := latest[l]
@@ -224,9 +246,9 @@ func (c *call) returnGrant() {
 	if c.grant == nil {
 		return
 	}
-	for l := range c.grant.predictions {
+	for l, booked := range c.grant.predictions {
 		if !l.paced() {
-			l.news.extra -= c.scope.costs.on(l, &c.load).Amount
+			l.news.extra -= booked.paid
 		}
 	}
 	c.scope.shared.giveUp(c.grant)

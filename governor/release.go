@@ -122,8 +122,8 @@ func (s *scope) settleLocked(now time.Time, c *call, t *ticket, o outcome, used 
 	}
 	if o.unsent {
 		l.model.Refund(now, &t.Ticket)
-	} else if extra := l.model.Settle(now, &t.Ticket, input, used.output); c.grant.paid(l) {
-		l.news.extra += extra
+	} else {
+		c.grant.settled(l, l.model.Settle(now, &t.Ticket, input, used.output), used.output)
 	}
 	if t.deferred != nil && !l.dropped && now.Sub(c.answeredAt) < time.Second {
 		s.observeLocked(now, c, t, *t.deferred, false)

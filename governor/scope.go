@@ -124,7 +124,9 @@ func (s *scope) chargeLocked(now time.Time, c *call) {
 	c.takeOff(now)
 	c.sentBefore, c.expected = s.sent, s.costs.expect(&c.load)
 	for _, l := range s.limits {
-		c.tickets = append(c.tickets, ticket{limit: l, Ticket: l.model.Charge(now, s.costs.on(l, &c.load))})
+		cost := s.costs.on(l, &c.load)
+		c.tickets = append(c.tickets, ticket{limit: l, Ticket: l.model.Charge(now, cost)})
+		c.grant.charged(l, cost.Amount)
 	}
 	c.mark = s.hidden.Sent(now, c.expected.input, s.flight.len, now.After(c.queuedAt))
 	s.start.sent(now, c.load.roughInput(), s.flight.len)

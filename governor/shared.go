@@ -101,7 +101,7 @@ func (n *sharedNews) observed(grant *heldGrant, l *reported, reading headers.Lim
 	case !predicted || l.model.ChargedLate() || l.unit == headers.OutputTokens:
 		n.read = true
 	case p.Serial > n.seen.Serial:
-		n.seen, n.remaining = p, reading.Remaining.Value-reading.Rounding
+		n.seen, n.remaining = p.Prediction, reading.Remaining.Value-reading.Rounding
 	}
 }
 

@@ -91,8 +91,8 @@ local function paced(pace)
 end
 
 -- Returns the ledgers that the booking names, and those that its call draws on in
--- the scope and in the account.
-local function charges(pace)
+-- the scope and in the account. It fills in a cold call's prices.
+local function charges(pace, prices)
   local named, own, wide, isNamed = {}, {}, {}, {}
   for i, given in ipairs(b.Buckets or {}) do
     named[i] = update(given)
@@ -108,7 +108,7 @@ local function charges(pace)
       charge(l, now, 0)
       l.cost, l.unnamed = l.usual + l.perInput * b.Input, true
       l.need = l.floor + l.cost
-      if l.cost > 0 then table.insert(own, l) end
+      if l.cost > 0 then own[#own + 1], prices[string.sub(l.field, 3)] = l, l.cost end
     end
   end
   return named, own, wide
@@ -182,7 +182,8 @@ end
 if pace.at == now then
   redis.call('HSET', scopeKey, 'pace', string.format('%.0f %.0f %.17g %.0f %.0f', pace.version, pace.rest, pace.rate, pace.doubling, now))
 end
-local named, own, wide = charges(pace)
+local prices = {}
+local named, own, wide = charges(pace, prices)
 
 local outcome, wait = '', 0
 if resume > now then
@@ -212,7 +213,7 @@ local processes = max(redis.call('ZCARD', processesKey), now < resume + PRESENCE
 for _, key in ipairs(KEYS) do keep(key, max(turn, pausedUntil) + LIFETIME) end
 
 -- Fractions go as text, since Redis would cut them to integers.
-local reply = {outcome, wait, pausedUntil - now, processes, resume, calls, now - pace.at,
+local reply = {outcome, booked and next(prices) and cjson.encode(prices) or 'null', wait, pausedUntil - now, processes, resume, calls, now - pace.at,
   pace.version, pace.rest, exact(pace.rate), pace.doubling}
 for _, l in ipairs(named) do
   table.insert(reply, l.serial)

@@ -78,13 +78,13 @@ func (s *Store) run(ctx context.Context, verb, code string, b store.Booking, boo
 
 var errReply = errors.New("redisstore: the script's reply is not a grant")
 
-// readGrant reads an outcome, ten numbers, and three more for each prediction.
+// readGrant reads an outcome, the prices, ten numbers, and three more for each prediction.
 func readGrant(reply []string) (store.Grant, error) {
-	if len(reply) < 11 || (len(reply)-11)%3 != 0 {
+	if len(reply) < 12 || (len(reply)-12)%3 != 0 {
 		return store.Grant{}, errReply
 	}
-	n := make([]float64, len(reply)-1)
-	for i, text := range reply[1:] {
+	n := make([]float64, len(reply)-2)
+	for i, text := range reply[2:] {
 		var err error
 		if n[i], err = strconv.ParseFloat(text, 64); err != nil || !(-1e300 < n[i] && n[i] < 1e300) {
 			return store.Grant{}, errReply
@@ -95,6 +95,9 @@ func readGrant(reply []string) (store.Grant, error) {
 		Outcome: store.Outcome(reply[0]), Wait: micros(n[0]), Pause: micros(n[1]),
 		Processes: int(n[2]), Epoch: int64(n[3]), Calls: int(n[4]), PaceAge: micros(n[5]),
 		Pace: store.Pace{Version: int(n[6]), Rest: micros(n[7]), Rate: n[8], Doubling: micros(n[9])},
+	}
+	if json.Unmarshal([]byte(reply[1]), &g.Prices) != nil {
+		return store.Grant{}, errReply
 	}
 	for p := n[10:]; len(p) > 0; p = p[3:] {
 		g.Predictions = append(g.Predictions, store.Prediction{Serial: p[0], Level: p[1], Corrected: p[2]})

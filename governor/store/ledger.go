@@ -49,14 +49,19 @@ func charges(now time.Time, b Booking, account, scope *space) (named []*ledger, 
 	if paced := scope.paced(now); paced != nil {
 		own = append(own, charge{paced, 0, 1})
 	}
-	if b.Cold > 0 {
-		for _, l := range scope.ledgers {
-			if cost := l.usual + l.perInput*b.Input; cost > 0 && !slices.Contains(named, l) {
-				own = append(own, charge{l, l.floor + cost, cost})
-			}
+	return named, own, wide
+}
+
+// coldCharges returns what a cold call asks of the ledgers that it does not name,
+// and the same as prices.
+func (s *space) coldCharges(input float64, named []*ledger) (charges []charge, prices map[string]float64) {
+	prices = make(map[string]float64)
+	for name, l := range s.ledgers {
+		if cost := l.usual + l.perInput*input; cost > 0 && !slices.Contains(named, l) {
+			charges, prices[name] = append(charges, charge{l, l.floor + cost, cost}), cost
 		}
 	}
-	return named, own, wide
+	return charges, prices
 }
 
 const paceLedger = "pace"

@@ -63,6 +63,11 @@ func (m *Memory) Book(_ context.Context, b Booking) (Grant, error) {
 		g.Outcome = Paused
 	case b.Ask == Turn && !scope.warm && scope.coldUntil.After(now):
 		g.Outcome = StillCold
+	case b.Ask == Turn && b.Cold > 0:
+		unnamed, prices := scope.coldCharges(b.Input, named)
+		if g.Outcome, g.Wait = book(now, b.Patience, append(own, unnamed...), wide); g.Outcome != TooLate && len(prices) > 0 {
+			g.Prices = prices
+		}
 	default:
 		g.Outcome, g.Wait = book(now, b.Patience, own, wide)
 	}

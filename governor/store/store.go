@@ -147,6 +147,8 @@ type Grant struct {
 	Outcome     Outcome
 	Wait        time.Duration
 	Predictions []Prediction // for each of Booking.Buckets, as this Booking left it
+	// Prices is what a cold call paid each bucket that it did not name.
+	Prices map[string]float64
 
 	Pause   time.Duration // left of the scope's pause
 	Pace    Pace

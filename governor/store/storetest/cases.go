@@ -188,7 +188,9 @@ func coldCalls(f *fixture) {
 	f.want(warm, store.Booked, 0)
 	f.want(cold, store.Booked, 0)
 	cold.Input = 30
-	f.want(cold, store.Booked, 30*minute)
+	if prices := f.want(cold, store.Booked, 30*minute).Prices; len(prices) != 1 || prices["deep"] != 70 {
+		f.Fatalf("the prices are %v, want 70 for deep", prices)
+	}
 }
 
 func killedProcess(f *fixture) {
