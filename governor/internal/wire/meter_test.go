@@ -126,6 +126,10 @@ var replies = []struct {
 		outcome{Finished: true, Fault: "rate_limit_exceeded"}},
 	{"an error event in plain text", sseType, "event: error\ndata: it broke\n\n", outcome{Finished: true, Fault: "?"}},
 	{"an error in JSON", jsonType, `{"error":{"code":"capacity_exhausted"}}`, outcome{Fault: "capacity_exhausted"}},
+	{"an error beside the part of a choice that was generated", jsonType,
+		`{"choices":[{"message":{"content":"Half"},"error":{"code":502,"metadata":{"error_type":"provider_unavailable"}}}],` +
+			`"usage":{"prompt_tokens":9,"completion_tokens":1}}`, outcome{Usage: exact(9, 0, 1), Fault: "provider_unavailable"}},
+	{"a tool's error is not the call's", jsonType, `{"output":[{"type":"mcp_call","error":{"code":500}}],"choices":[{"error":null}]}`, outcome{}},
 	{"empty errors are none", jsonType, `[{"error":{}},{"error":""},{"error":false},{"code":"ok","message":"fine"}]`, outcome{}},
 }
 

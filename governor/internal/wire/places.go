@@ -10,6 +10,7 @@ const (
 	inResponse // an envelope that may hold usage or an error
 	inMessage  // the same, but its output count is only the opening one
 	inOutput   // on the way to generated text
+	inChoice   // the same, but an error here is the call's and not a tool's
 	inUsage
 	inUsageDetails
 
@@ -35,7 +36,10 @@ func (s *scanner) child(parent place, key []byte) place {
 		case "error":
 			return atError
 		}
-	case inOutput:
+	case inOutput, inChoice:
+		if parent == inChoice && string(key) == "error" { // OpenRouter
+			return atError
+		}
 		return outputChild(key)
 	case inUsage, inUsageDetails:
 		if c, ok := counterNamed(key); ok && (parent == inUsage || c == cachedCount) {
@@ -56,7 +60,9 @@ func rootChild(key []byte) place {
 	switch string(key) {
 	case "usage", "usageMetadata":
 		return inUsage
-	case "choices", "candidates", "content", "output":
+	case "choices":
+		return inChoice
+	case "candidates", "content", "output":
 		return inOutput
 	case "delta":
 		return atDelta

@@ -104,6 +104,9 @@ func TestRepliesThatAreNoAnswer(t *testing.T) {
 		"content_filter":   refusal(200, "content_filter"),
 		"forbidden":        refusal(403, "forbidden"),
 		"echo":             func() (*http.Response, error) { return reply(400, `{"error":{"code":"echo","message":"`+testKey+`"}}`) },
+		"provider_unavailable": func() (*http.Response, error) {
+			return reply(200, `{"choices":[{"message":{"content":"Half"},"error":{"code":502,"metadata":{"error_type":"provider_unavailable"}}}]}`)
+		},
 		"overloaded_error": func() (*http.Response, error) {
 			return reply(200, "event: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"}}\n\n", "Content-Type", "text/event-stream")
 		},
