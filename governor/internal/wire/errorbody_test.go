@@ -33,6 +33,10 @@ var errorBodies = []struct {
 	{`{"error":{"message":"Rate limit of 50 per 86400s exceeded. Please wait 3 minutes before retrying."}}`,
 		3 * time.Minute, Quota{Unit: headers.Requests, Window: day, Limit: amount(50)}},
 	{`{"message":"Tokens per hour limit exceeded"}`, 0, Quota{Unit: headers.Tokens, Window: time.Hour}},
+	{`{"message":"This key is limited to 1000 API calls / month."}`, 0, Quota{Unit: headers.Requests, Window: 30 * day, Limit: amount(1000)}},
+	{`{"message":"This key is limited to 20 API calls / minute."}`, 0, Quota{Unit: headers.Requests, Window: time.Minute, Limit: amount(20)}},
+	{`{"error":{"error_type":"dynamic_token_limited"}}`, 0, Quota{Unit: headers.Tokens}},
+	{`{"error":{"error_type":"dynamic_request_limited"}}`, 0, Quota{Unit: headers.Requests}},
 	{`[{"error":{"message":"Retry in 9.9s","details":[{"violations":[` +
 		`{"quotaId":"GenerateContentInputTokensPerModelPerMinute","quotaValue":"250000"}]},{"retryDelay":"45.837906927s"}]}}]`,
 		45837906927, Quota{Unit: headers.InputTokens, Window: time.Minute, Limit: amount(250000), Calendar: true}},

@@ -23,8 +23,8 @@ var windows = map[string]time.Duration{
 var (
 	// "Retry after 1.72s", "try again in 7m12s", "Please wait 60 seconds"
 	waitPattern = regexp.MustCompile(`(?:retry|try again|wait)(?: after| in| for)?:? (\d[\d.hms]*) ?(milli|ms\b|sec|min|hour|day)?`)
-	// "30,000 input tokens per minute", "requests per day", "free-models-per-day"
-	ratePattern = regexp.MustCompile(`(?:\b(\d[\d,.]*) )?((?:input|output|prompt)[ -])?([a-z]+)[ -]per[ -](sec|min|hour|day|month)`)
+	// "30,000 input tokens per minute", "requests per day", "free-models-per-day", "1000 API calls / month"
+	ratePattern = regexp.MustCompile(`(?:\b(\d[\d,.]*) )?((?:input|output|prompt|api)[ -])?([a-z]+)[ -](?:per|/)[ -](sec|min|hour|day|month)`)
 	// "Rate limit of 50 per 86400s", "duration_s: 86400"
 	secondsPattern = regexp.MustCompile(`(?:limit of (\d+) per |duration_s\W+)(\d+)`)
 	// "Limit 30000, Used 29000, Requested 1443", "limit: 0"
@@ -57,10 +57,10 @@ func (e *ErrorBody) readProse() {
 		q.Unit = cmp.Or(q.Unit, unitNamed(m[1]))
 	}
 	for _, code := range e.Codes {
-		// OpenAI's error type is the name of the limit.
-		switch unit := headers.Unit(code); unit {
-		case headers.Requests, headers.Tokens, "input-images":
-			q.Unit = cmp.Or(q.Unit, unit)
+		switch code {
+		case "requests", "tokens", "input-images", // OpenAI
+			"dynamic_request_limited", "dynamic_token_limited": // Together
+			q.Unit = cmp.Or(q.Unit, unitNamed(code))
 		}
 	}
 }
