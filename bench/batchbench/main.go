@@ -23,6 +23,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/bench/internal/stub"
 )
 
 const (
@@ -33,12 +35,12 @@ const (
 
 type bench struct {
 	rounds, concurrency int
-	server              provider
+	server              *stub.Provider
 	url, pacer, in, out string
 }
 
 func main() {
-	var b bench
+	b := bench{server: stub.New(rowTokens)}
 	sizes := flag.String("rows", "50000,500000", "sizes of the jobs, smallest first")
 	flag.IntVar(&b.rounds, "rounds", 3, "runs of each size; shares are judged by their medians, and memory by its peak")
 	flag.IntVar(&b.concurrency, "concurrency", 256, "requests in flight, for both clients")
@@ -70,7 +72,7 @@ func (b *bench) run(sizes []string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	server := httptest.NewServer(&b.server)
+	server := httptest.NewServer(b.server)
 	defer server.Close()
 	b.url, b.pacer, b.in, b.out = server.URL, filepath.Join(dir, "pacer.exe"), filepath.Join(dir, "in.jsonl"), filepath.Join(dir, "out.jsonl")
 	if text, err := exec.CommandContext(ctx, "go", "build", "-o", b.pacer, "github.com/pacer/pacer/cmd/pacer").CombinedOutput(); err != nil {
@@ -166,13 +168,13 @@ type cost struct {
 func (b *bench) measure(ctx context.Context, calls int, program string, args ...string) (cost, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = append(os.Environ(), "OPENAI_API_KEY="+apiKey)
-	b.server.calls.Store(0)
+	b.server.Calls.Store(0)
 	start := time.Now()
 	if text, err := cmd.CombinedOutput(); err != nil {
 		return cost{}, fmt.Errorf("%s: %w\n%s", filepath.Base(program), err, text)
 	}
 	c := cost{time.Since(start), cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), peakMemory(cmd.ProcessState)}
-	if made := b.server.calls.Load(); made != int64(calls) {
+	if made := b.server.Calls.Load(); made != int64(calls) {
 		return c, fmt.Errorf("%s made %d calls, not %d", filepath.Base(program), made, calls)
 	}
 	return c, nil

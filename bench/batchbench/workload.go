@@ -12,18 +12,14 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
 
 const (
-	rowSize = 2048
-	apiKey  = "sk-benchmark-0123456789abcdef0123456789"
-
-	answer = `{"id":"chatcmpl-1","object":"chat.completion","created":1767225600,"model":"bench-model",` +
-		`"choices":[{"index":0,"message":{"role":"assistant","content":"The review is positive, with one complaint about delivery."},"finish_reason":"stop"}],` +
-		`"usage":{"prompt_tokens":450,"completion_tokens":12,"total_tokens":462}}`
+	rowSize   = 2048
+	rowTokens = 450
+	apiKey    = "sk-benchmark-0123456789abcdef0123456789"
 )
 
 // writeRequests makes a file of OpenAI Batch rows, no two alike.
@@ -41,24 +37,6 @@ func writeRequests(path string, rows int) error {
 		_, _ = w.WriteString(strings.Repeat("Good value. ", rowSize/12)[:rowSize-n-len(tail)] + tail) // Flush reports errors
 	}
 	return errors.Join(w.Flush(), file.Sync(), file.Close())
-}
-
-// provider answers at once, and reports limits that never bind.
-type provider struct{ calls atomic.Int64 }
-
-func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
-	p.calls.Add(1)
-	h := w.Header()
-	h.Set("Content-Type", "application/json")
-	h.Set("X-Request-Id", "req_0123456789abcdef")
-	h.Set("X-Ratelimit-Limit-Requests", "100000000")
-	h.Set("X-Ratelimit-Remaining-Requests", "99999999")
-	h.Set("X-Ratelimit-Reset-Requests", "0s")
-	h.Set("X-Ratelimit-Limit-Tokens", "100000000000")
-	h.Set("X-Ratelimit-Remaining-Tokens", "99999999500")
-	h.Set("X-Ratelimit-Reset-Tokens", "0s")
-	_, _ = io.WriteString(w, answer)
 }
 
 // bareLoop is the least that does the job: workers decode a row, post its body and

@@ -17,6 +17,8 @@ import (
 	"os/signal"
 	"runtime"
 	"time"
+
+	"github.com/pacer/pacer/bench/internal/stub"
 )
 
 const (
@@ -68,7 +70,7 @@ func run(opts options) error {
 	if err != nil {
 		return err
 	}
-	upstream := httptest.NewServer(provider{})
+	upstream := httptest.NewServer(stub.New(requestTokens))
 	defer upstream.Close()
 
 	fmt.Printf("%s %s/%s, %d cores; calls of %d bytes\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), len(requestBody))

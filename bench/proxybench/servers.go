@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	requestSize = 4 << 10
-	listeningOn = "listening on " // how both proxies announce their address
+	requestSize   = 4 << 10
+	requestTokens = 1000
+	listeningOn   = "listening on " // how both proxies announce their address
 )
 
 var requestBody = func() string {
@@ -33,25 +34,6 @@ func newCall(ctx context.Context, proxy string) (*http.Request, error) {
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Authorization", "Bearer benchmark")
 	return req, nil
-}
-
-// provider answers at once, with usage and with limits too high to bind, so that
-// the governor does all of its work and none of its waiting.
-type provider struct{}
-
-func (provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
-	h := w.Header()
-	h.Set("Content-Type", "application/json")
-	h.Set("X-Ratelimit-Limit-Requests", "60000000")
-	h.Set("X-Ratelimit-Remaining-Requests", "59999000")
-	h.Set("X-Ratelimit-Reset-Requests", "1ms")
-	h.Set("X-Ratelimit-Limit-Tokens", "60000000000")
-	h.Set("X-Ratelimit-Remaining-Tokens", "59999000000")
-	h.Set("X-Ratelimit-Reset-Tokens", "1ms")
-	_, _ = io.WriteString(w, `{"id":"chatcmpl-1","object":"chat.completion","model":"gpt-4o-mini",`+
-		`"choices":[{"index":0,"message":{"role":"assistant","content":"Those are many words."},"finish_reason":"stop"}],`+
-		`"usage":{"prompt_tokens":1000,"completion_tokens":5,"total_tokens":1005}}`)
 }
 
 // pooledTransport keeps a connection for every worker. With the default of two,
