@@ -43,7 +43,7 @@ func run(ctx context.Context, network http.RoundTripper, in io.Reader, out io.Wr
 	answers := log.New(out, "", 0) // writes whole lines from many goroutines
 	var calls errgroup.Group
 	questions := bufio.NewScanner(in)
-	for questions.Scan() {
+	for line := 1; questions.Scan(); line++ {
 		question := questions.Text()
 		if question == "" {
 			continue
@@ -54,7 +54,7 @@ func run(ctx context.Context, network http.RoundTripper, in io.Reader, out io.Wr
 				Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)},
 			})
 			if err != nil {
-				return fmt.Errorf("asking %q: %w", question, err)
+				return fmt.Errorf("line %d: %w", line, err)
 			}
 			for _, choice := range completion.Choices {
 				answers.Printf("%q\t%q", question, choice.Message.Content)
