@@ -121,6 +121,14 @@ func ExampleClassify() {
 	// Output: out_of_credit temporary: false
 }
 
+// A stream that began with a 200 can still end in an error.
+func ExampleClassifyBody() {
+	stream := "event: error\n" + `data: {"error": {"type": "overloaded_error"}}` + "\n\n"
+	failure := governor.ClassifyBody(http.StatusOK, nil, []byte(stream))
+	fmt.Println(failure.Kind, "temporary:", failure.Temporary)
+	// Output: overloaded temporary: true
+}
+
 func ExampleFailure_Message() {
 	failure := governor.Failure{Kind: governor.KindRateLimited, Temporary: true, RetryAfter: 150 * time.Second}
 	fmt.Println(failure.Message("en"))
