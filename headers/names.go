@@ -112,14 +112,20 @@ var meanings atomic.Pointer[map[string]*meaning]
 
 func init() { meanings.Store(&map[string]*meaning{}) }
 
+// initials are the first letters of the names above, to pass over most others cheaply.
+var initials = func() (set [256]bool) {
+	for name := range generalNames {
+		set[name[0]] = true
+	}
+	for _, d := range dialects {
+		set[d.prefix[0]] = true
+	}
+	return set
+}()
+
 // lookUp returns the meaning of a header's name, or nil if it has none here.
 func lookUp(name string) *meaning {
-	if name == "" || len(name) > maxHeaderName {
-		return nil
-	}
-	switch name[0] | 0x20 {
-	case 'x', 'a', 'r', 'd':
-	default:
+	if name == "" || len(name) > maxHeaderName || !initials[name[0]|0x20] {
 		return nil
 	}
 	cache := *meanings.Load()

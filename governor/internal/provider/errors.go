@@ -83,7 +83,7 @@ var meanings = func() map[string]Meaning {
 	m := map[string]Meaning{}
 	for _, row := range codes {
 		for _, name := range row.names {
-			m[name] = row.Meaning
+			m[strings.ToLower(name)] = row.Meaning
 		}
 	}
 	return m

@@ -36,3 +36,13 @@ func TestExplainPrefersTheTellingCode(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryCodeHasTheMeaningOfItsRow(t *testing.T) {
+	for _, row := range codes {
+		for _, name := range row.names {
+			if got := Explain(name); got != row.Meaning {
+				t.Errorf("Explain(%q) = %+v, want %+v", name, got, row.Meaning)
+			}
+		}
+	}
+}
