@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
+	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -44,6 +47,9 @@ func Open(ctx context.Context, rawURL string) (*Store, error) {
 	}
 	if err != nil {
 		s.Close()
+		if os.IsTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+			err = fmt.Errorf("%w; check the address, and that the URL has rediss:// if the server uses TLS and redis:// if not", err)
+		}
 		return nil, fmt.Errorf("cannot use Redis at %s: %w", opts.Addr, withoutPassword(err, opts.Password))
 	}
 	return s, nil

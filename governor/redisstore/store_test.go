@@ -2,9 +2,11 @@ package redisstore
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"regexp"
 	"strings"
 	"sync"
@@ -53,6 +55,24 @@ func TestOpenFailsClearlyAndShowsNoPassword(t *testing.T) {
 		}
 	}
 	open(t, " redis://:other@"+locked.Addr()+"/3\n")
+}
+
+// Neither side can tell the other what is wrong: one hangs up, or both wait.
+func TestOpenSuggestsTheOtherScheme(t *testing.T) {
+	secure, err := miniredis.RunTLS(&tls.Config{Certificates: make([]tls.Certificate, 1)})
+	must(t, err)
+	defer secure.Close()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+
+	for _, url := range []string{"redis://" + secure.Addr(), "rediss://" + silent.Addr().String()} {
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		if _, err := Open(ctx, url); err == nil || !strings.Contains(err.Error(), "if the server uses TLS") {
+			t.Errorf("Open(%q) = %v, want a word on TLS", url, err)
+		}
+		cancel()
+	}
 }
 
 func newGovernor(t *testing.T, s store.Store, rpm int) *governor.Governor {
