@@ -53,6 +53,7 @@ func TestPageInBrowser(t *testing.T) {
 		">1,234<",
 		"left of 30K per min",
 		`data-field="rate_limited" data-tone="bad">3<`,
+		`data-field="canceled" data-tone="">4<`,
 		"Breaker open",
 		"Paused by the server for 2 h",
 	} {

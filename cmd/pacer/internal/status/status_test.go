@@ -21,7 +21,7 @@ func busyScope(model string) governor.ScopeSnapshot {
 		Queued:  17,
 		Binding: "input_tokens",
 		Breaker: "closed",
-		Counts:  governor.Counts{Sent: 50, RateLimited: 3},
+		Counts:  governor.Counts{Sent: 50, RateLimited: 3, Canceled: 4},
 	}
 }
 
