@@ -27,14 +27,17 @@ const (
 type Limits struct {
 	RPM       int // requests
 	TPM       int // input and output tokens together
-	InputTPM  int
-	OutputTPM int
+	InputTPM  int // input tokens
+	OutputTPM int // output tokens
 }
 
 // Config describes a Server. The zero value is OpenAI without limits.
 type Config struct {
+	// Provider is whose limiter to imitate.
 	Provider Provider
-	Limits   Limits
+
+	// Limits are the quotas to start with; see [Server.SetLimits].
+	Limits Limits
 
 	// FreeOutput leaves output out of the limits. Otherwise it is charged as it is
 	// generated, which can put a bucket in debt.
@@ -127,12 +130,12 @@ type Limiter interface {
 // Stats is what a Server has seen so far.
 type Stats struct {
 	Calls    int // well-formed attempts that arrived
-	Admitted int
+	Admitted int // by every limit
 	Refused  int // by a limit, Oversize aside
 	Oversize int // refused for being larger than a whole limit
 	Faults   int // failed by Script
 
-	InFlight, PeakInFlight    int
+	InFlight, PeakInFlight    int // admitted calls that have not ended: now, and at most
 	InputTokens, OutputTokens int // true counts of the calls that have ended
 
 	Levels Levels
