@@ -74,3 +74,12 @@ func FuzzAccount(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryKeyHeaderTellsAccountsApart(t *testing.T) {
+	for _, name := range keyHeaders {
+		var c credentials
+		if accountOf(&c, name+": a", "") == accountOf(&c, name+": b", "") {
+			t.Errorf("%s is ignored; is it in canonical form?", name)
+		}
+	}
+}

@@ -26,6 +26,7 @@ type Error struct {
 	RetryAt time.Time // when to come back; zero if waiting will not help
 }
 
+// Error gives the reason, what stood in the way, and when to try again.
 func (e *Error) Error() string {
 	text := fmt.Sprintf("governor: %v (%s)", e.Reason, e.Binding)
 	if e.RetryAt.IsZero() {

@@ -104,15 +104,13 @@ func (g *Governor) reachStoreLocked(start time.Time, s *scope, b store.Booking) 
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	grant, err := f.store.Book(ctx, b)
 	cancel()
-	if err != nil {
-		g.log(zerolog.DebugLevel, s.key).Err(err).Msg("the shared store failed")
-	}
 	now = g.lock()
 
 	f.roundTrip = min(now.Sub(start), storeTimeout)
 	switch {
 	case err != nil && !f.down:
-		s.noteLocked(zerolog.WarnLevel, "the shared store is down; keeping to this process's share", bindingFleet, 0)
+		const message = "the shared store is down; keeping to this process's share"
+		g.events = append(g.events, event{level: zerolog.WarnLevel, scope: s.key, message: message, cause: bindingFleet, err: err})
 	case err == nil && f.down:
 		s.noteLocked(zerolog.WarnLevel, "the shared store is back", bindingFleet, 0)
 	}

@@ -307,3 +307,31 @@ func TestFleetBooksNoTurnPastADeadline(t *testing.T) {
 		}
 	})
 }
+
+func TestFleetReserveGivesWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleetRig(t, governortest.Config{Limits: governortest.Limits{RPM: 600}})
+		everyModel := governor.Config{Scope: governor.PerAccount}
+		background := everyModel
+		background.Reserve = 0.5
+		for range 10 {
+			f.work(f.process(background), "background", 8)
+		}
+		f.until(time.Minute)
+		f.store.trips.Store(0)
+		f.until(3 * time.Minute)
+		trips := int(f.store.trips.Load())
+		f.work(f.process(everyModel), "production", 64)
+		stats := f.stopAt(3*time.Minute + 30*time.Second)
+
+		f.wantUse(0.97, 600, time.Minute, 3*time.Minute, "background")
+		if calls := f.between(time.Minute, 3*time.Minute, "background"); trips > 4*calls {
+			t.Errorf("%d calls took %d round trips", calls, trips)
+		}
+		// Production gets the refill of 300 calls, and most of the reserve.
+		production, others := f.between(0, time.Hour, "production"), f.between(3*time.Minute, time.Hour, "background")
+		if production < 450 || others > 50 || stats.Refused > 0 {
+			t.Errorf("production made %d calls and the background %d; %d were refused", production, others, stats.Refused)
+		}
+	})
+}

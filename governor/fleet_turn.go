@@ -2,6 +2,7 @@ package governor
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -22,6 +23,9 @@ const (
 
 	// maxBookings is the most calls of a scope that are at the Store at once.
 	maxBookings = 32
+
+	// A process that leaves a reserve books no turn further off than this.
+	yieldingPatience = 50 * time.Millisecond
 
 	// maxColdWait bounds each wait for another process's first answer.
 	maxColdWait = 10 * time.Second
@@ -130,7 +134,12 @@ func (g *Governor) awaitTurnLocked(ctx context.Context, now time.Time, c *call) 
 		grant, now = g.askStoreLocked(now, s, s.bookingLocked(now, c, store.AccountTurn))
 	}
 
-	if grant.Outcome == store.TooLate && b.Cold > 0 && grant.Wait <= s.longestTurn(now, c) {
+	if grant.Outcome == store.TooLate && grant.Wait <= s.longestTurn(now, c) { // only too far off to book yet
+		if b.Cold == 0 {
+			// Processes come back at different times, or all but one would ask in vain.
+			spread := min(time.Duration(max(grant.Processes-1, 0))*min(grant.Wait, time.Second), 2*time.Second)
+			return s.restLocked(ctx, now, grant.Wait-yieldingPatience/2+rand.N(spread+1)), true
+		}
 		grant.Outcome = store.StillCold
 	}
 	switch grant.Outcome {

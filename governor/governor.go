@@ -54,6 +54,7 @@ type event struct {
 	message string
 	cause   string
 	wait    time.Duration
+	err     error
 }
 
 // New returns a Governor. An error names the field of cfg that is wrong.
@@ -90,7 +91,7 @@ func (g *Governor) unlock() {
 	g.events = nil
 	g.mu.Unlock()
 	for _, e := range events {
-		entry := g.log(e.level, e.scope).Str("cause", e.cause)
+		entry := g.log(e.level, e.scope).Str("cause", e.cause).Err(e.err)
 		if e.wait > 0 {
 			entry = entry.Stringer("wait", e.wait.Round(time.Millisecond))
 		}

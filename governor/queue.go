@@ -182,5 +182,5 @@ func (s *scope) sleepLocked(now time.Time, head *call, wait time.Duration, timed
 }
 
 func (s *scope) noteLocked(level zerolog.Level, message, cause string, wait time.Duration) {
-	s.g.events = append(s.g.events, event{level, s.key, message, cause, wait})
+	s.g.events = append(s.g.events, event{level: level, scope: s.key, message: message, cause: cause, wait: wait})
 }

@@ -3,6 +3,7 @@ package governor
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"strings"
 	"time"
 
@@ -139,6 +140,17 @@ func (s *scope) bookingLocked(now time.Time, c *call, ask store.Ask) store.Booki
 		// Its price is a guess, which would hold up the whole fleet if booked far ahead.
 		b.Patience = min(b.Patience, max(maxColdWait, now.Sub(c.queuedAt)/2))
 	}
+	if reserve := s.g.cfg.Reserve; reserve > 0 && len(s.limits) > 0 {
+		// Turns are taken in order, so one booked ahead would hold up those whom the reserve is for.
+		b.Patience = min(b.Patience, yieldingPatience)
+		for i, l := range s.limits {
+			if whole := b.Buckets[i]; l.paced() {
+				part := pacedBucket(digest(whole.Name, fmt.Sprint(reserve)), whole.Rate*(1-reserve), whole.Cost)
+				part.Size, part.AtLeast, part.Extra = part.Rate*2, whole.AtLeast, whole.Extra // credit for coming back late
+				b.Buckets = append(b.Buckets, part)
+			}
+		}
+	}
 	expected := s.costs.expect(&c.load)
 	for _, gate := range c.gates {
 		for _, ceiling := range gate.all() {
@@ -205,7 +217,7 @@ func (s *scope) sharedBucket(now time.Time, l *reported, of *load) store.Bucket 
 	cost, reserve := s.costs.on(l, of), s.g.cfg.Reserve
 	if l.paced() {
 		// It has a name of its own, since processes may differ on the kind.
-		b := pacedBucket(digest(l.name, "paced"), rate*(1-reserve)*60/ceilingPeriod, cost.Amount)
+		b := pacedBucket(digest(l.name, "paced"), rate*60/ceilingPeriod, cost.Amount)
 		b.AtLeast, b.Extra = !stated, l.news.extra
 		return b
 	}

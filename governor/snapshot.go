@@ -2,6 +2,7 @@ package governor
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -109,6 +110,13 @@ func (s *scope) snapshotLocked(now time.Time) ScopeSnapshot {
 	}
 	for _, c := range slices.Concat(s.g.ceiling.all(), s.g.byModel[s.key.Model].all()) {
 		add(c.name, c.unit, "declared", bucket.Continuous, c.limit, c.level(now), time.Minute)
+	}
+	if s.key.Model == "" { // the scope is for every model
+		for _, model := range slices.Sorted(maps.Keys(s.g.byModel)) {
+			for _, c := range s.g.byModel[model].all() {
+				add(c.name+" of "+model, c.unit, "declared", bucket.Continuous, c.limit, c.level(now), time.Minute)
+			}
+		}
 	}
 	if found, ok := s.hidden.Found(now, s.flight.len); ok {
 		add(bindingHidden, found.Unit, "inferred", found.Kind, found.Limit, found.Level, found.Window)

@@ -129,3 +129,17 @@ func TestSnapshotShowsAPause(t *testing.T) {
 		wantWithin(r, "paused for", time.Until(scope.PausedUntil), 30*time.Second, 33*time.Second)
 	})
 }
+
+func TestSnapshotOfAWholeAccountShowsTheLimitsOfItsModels(t *testing.T) {
+	cfg := governor.Config{Scope: governor.PerAccount, ModelLimits: map[string]governor.Limits{"large": {RPM: 6}, "small": {RPM: 60}}}
+	simulate(t, cfg, reply{}, func(r *rig) {
+		r.job(1, 1, ask{model: "large"})
+		var names []string
+		for _, l := range r.gov.Snapshot().Scopes[0].Limits {
+			names = append(names, l.Name)
+		}
+		if diff := cmp.Diff([]string{"declared model RPM of large", "declared model RPM of small"}, names); diff != "" {
+			r.Errorf("limits (-want +got):\n%s", diff)
+		}
+	})
+}
