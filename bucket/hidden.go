@@ -190,6 +190,9 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	if mayGrow && h.due > at-max(credit/2, lateTimer) {
 		h.ramp += max(h.growth, 0.8)
 	}
+	if h.found.kind == Continuous && h.unit == inTokens && !mayGrow {
+		credit = 8 / h.ramp // small calls make up for the long gaps of large ones
+	}
 	h.due = max(h.due, at-credit) + 1/h.ramp
 	return m
 }

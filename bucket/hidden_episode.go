@@ -136,7 +136,7 @@ func (h *Hidden) conclude(now float64) {
 		// costs nothing and evens out calls of unequal cost.
 		gap := h.perCall() / h.found.start
 		h.lastSent, h.ramp = min(now, resume-gap), max(1.5/gap, 2)
-		if depth := h.rate.depth(h.found.start) / h.perCall(); depth >= 20 && h.rate.settled {
+		if depth := h.rate.depth(h.found.start) / h.perCall(); depth >= 20 && (h.rate.settled || h.found.top == h.rate.shown) {
 			h.lastSent = now + min(depth/6*gap, 10)
 		}
 	}

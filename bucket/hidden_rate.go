@@ -94,15 +94,28 @@ func (h *Hidden) sample() sample {
 	return s
 }
 
+// shownHeld answers a test of the limit in the headers, if that gained no more
+// than a slice can hold.
+func (h *Hidden) shownHeld() bool {
+	r, elapsed := &h.rate, h.at-h.before.at
+	shown := amounts{h.refusal.PerSecond, h.refusal.TokenRate}[h.unit] // in tokens it moves with our estimates
+	if r.shown == 0 || shown == 0 || h.before.found.top != r.shown || h.accepted[h.unit]-h.before.accepted[h.unit] > 1.05*shown*elapsed+r.depth(shown) {
+		return false
+	}
+	r.shown = shown
+	h.sweep(0.985*shown, shown)
+	return true
+}
+
 // measureRate narrows the rate from the latest sample.
 func (h *Hidden) measureRate() {
-	s, was := h.sample(), h.before.found
-	r, one := &h.rate, h.perCall()
-	accepted, early := s.rate*s.elapsed, h.at < was.since+was.hold
-	if !early && was.top == r.shown && s.pace < 1.2*r.shown {
-		h.sweep(0.985*r.shown, r.shown) // the limit in the headers held, and no more
+	was := h.before.found
+	early := h.at < was.since+was.hold
+	if !early && h.shownHeld() {
 		return
 	}
+	s, r, one := h.sample(), &h.rate, h.perCall()
+	accepted := s.rate * s.elapsed
 	if !early && (r.pooledFor > 0 || r.depth(s.rate) < 5*one) {
 		h.plumb(min(s.rate, max(was.top, s.rate/2)))
 	}
