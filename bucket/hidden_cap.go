@@ -39,6 +39,9 @@ func (h *Hidden) findCap(now float64) bool {
 		c.fallback, h.ramp = h.found, max(4*h.opener.pace, openingRate)
 	case same:
 		hold = longestHold
+	case !unproven && limit == was.found.start-1 && h.at >= was.found.since+was.found.hold:
+		limit, hold, same = was.found.start, longestHold, true // the test overtook the call before it
+		h.inFlight++
 	case limit < was.found.start || unproven && h.raised:
 		c.sames, c.notUntil, c.penalty = 0, now+c.penalty, min(4*c.penalty+30, 10*minute)
 		h.found, h.raised = c.fallback, false

@@ -126,6 +126,9 @@ func (h *Hidden) conclude(now float64) {
 		h.measureRate()
 	}
 	h.watchForNoise(now)
+	if f := &h.found; f.kind == was.kind && h.unit == h.before.unit && f.start < 0.96*was.start && was.hold > minute && (f.kind == SlidingWindow || h.rate.settled) {
+		f.hold = min(f.hold, 10+f.window) // a stray refusal looks just like a cut
+	}
 
 	if h.found.hold > 0 && h.found.kind == Continuous {
 		// The slower a refusal, the more calls overshoot while it is on its way.

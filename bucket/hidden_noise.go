@@ -19,14 +19,14 @@ func (h *Hidden) watchForNoise(now float64) {
 		return
 	}
 	s.refusals, s.calls = s.refusals+1, s.calls+calls
-	if h.found.kind != Continuous {
+	if h.found.kind == Concurrency {
 		return
 	}
-	pace, spacing := h.found.start/h.perCall(), s.calls/float64(s.refusals)
+	pace, spacing := h.found.start/h.perCall()/max(h.found.window, 1), s.calls/float64(s.refusals)
 	if s.refusals <= 3 || s.from == 0 {
 		s.from = pace
 	}
-	if s.refusals >= 7 && spacing >= 6 && (pace < 0.8*s.from || s.refusals >= 16) {
+	if s.refusals >= 5 && spacing >= 6 && (pace < 0.8*s.from || s.refusals >= 10) {
 		h.noise = noise{until: now + noiseLife, spacing: spacing, recent: spacing, lastCall: h.opener.call}
 		h.ramp, h.found, *s = s.from, finding{}, slide{}
 	}

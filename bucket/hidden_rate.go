@@ -137,7 +137,7 @@ func (h *Hidden) measureRate() {
 			keep = min(keep, 2*s.elapsed/r.pooledFor)
 		}
 		r.pooled, r.pooledFor = r.pooled*keep+accepted, r.pooledFor*keep+s.elapsed
-	case deep && (early || r.settled && s.rate < 1.03*was.top && s.rate > was.start):
+	case deep && (early || h.savedUp(s) < 0.7*r.depth(s.rate)):
 		r.pooled, r.pooledFor = accepted, s.elapsed
 	default:
 		if early {
@@ -155,6 +155,15 @@ func (h *Hidden) measureRate() {
 		// A deep bucket saves up what a low pace leaves, so there is no hurry to test it.
 		f.hold = clamp(r.depth(r.proven)/(f.top-f.start)/2, f.hold, longestHold)
 	}
+}
+
+// savedUp returns the most that the server's bucket can have gained during s, if it
+// never stood full.
+func (h *Hidden) savedUp(s sample) float64 {
+	if start := h.before.found.start; h.unit == h.before.unit && s.rate > start {
+		return (s.rate - start) * s.elapsed
+	}
+	return s.rate * s.elapsed
 }
 
 // stepBack answers a server that allows no burst. Every wider gap was accepted, so
@@ -184,7 +193,9 @@ func (h *Hidden) plumb(rate float64) {
 // that it refused.
 func (h *Hidden) searchUp(s sample, deep bool) {
 	h.rate.proven, h.rate.cuts = s.rate, 0
-	switch pace := min(s.pace, 3*s.rate); {
+	switch pace, was := min(s.pace, 3*s.rate), h.before.found; {
+	case was.hold == longestHold && pace < 1.08*was.top:
+		h.sweep(was.start, was.top) // it held, and the network's jitter explains the rest
 	case pace < 1.15*s.rate:
 		start := max(s.rate, min(0.5*s.rate+0.5*pace, 0.975*pace))
 		h.sweep(start, 1.015*start)
