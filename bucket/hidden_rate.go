@@ -43,6 +43,9 @@ func (h *Hidden) beginRate() {
 		rate, h.rate.single = h.perCall(), h.unit == inCalls && recent[inCalls] == 1
 	}
 	h.found = finding{kind: Continuous, start: rate, top: rate, step: 0.3, doubling: 1.5}
+	if h.rate.single { // with no burst to drain, the first gap that is too short is refused
+		h.found.top, h.found.step, h.found.doubling = 2*rate, 1, 1
+	}
 }
 
 // sliced returns the limit in the headers, per second, that we had reached over a
@@ -123,7 +126,7 @@ func (h *Hidden) measureRate() {
 	r.guessed = r.guessed && (!early || s.calls < 6 || s.pace < 1.08*s.rate || !s.agrees(r.proven, 2*s.calls))
 	deep := !r.guessed && r.depth(max(s.rate, r.proven)) >= 5*one
 	agrees := r.pooledFor > 0 && s.agrees(r.pooled/r.pooledFor, min(s.calls, r.pooled/one))
-	if r.single = r.single && s.calls >= 8 && (s.calls >= 30 || !early); r.single {
+	if r.single = r.single && s.calls >= 6 && (s.calls >= 30 || !early); r.single {
 		h.stepBack(s, early)
 		return
 	}
@@ -174,6 +177,7 @@ func (h *Hidden) stepBack(s sample, early bool) {
 		h.sweep(0.975*pace, 0.985*pace)
 	} else {
 		h.sweep(0.93*pace, 0.99*pace)
+		h.found.hold = min(h.found.hold, 100/pace) // a refusal costs only a gap or two
 	}
 }
 
