@@ -25,6 +25,8 @@ type Limit struct {
 	length      float64 // seconds in which the whole size returns
 	chargedLate bool    // the server counts a call only when it completes
 
+	unreserved int // readings in a row that left too much for a server that reserves
+
 	account account // what we have sent
 	last    lastReading
 	bucket  *Bucket // the model of a Continuous limit
@@ -97,6 +99,10 @@ func (l *Limit) ChargedLate() bool { return l.chargedLate }
 
 // Fits reports whether our own charges explain the recent readings.
 func (l *Limit) Fits() bool { return l.crowd.misfits < enoughMisfits }
+
+// Unreserved reports whether a run of readings shows that the server does not take
+// what calls hold, as [Cost.Taken] said. One reading may, since refill makes up for long calls.
+func (l *Limit) Unreserved() bool { return l.unreserved >= 20 }
 
 // Recost tells the Limit that calls are costed by another rule from now on, so
 // that the old rule's errors are not taken for company.

@@ -136,6 +136,9 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 	}
 	if s.taken > 0 { // a refund that has reached us since may be in the reading already
 		low = min(low, then-(l.window.history.total-s.logged))
+		if !r.Refused {
+			high += s.later // and so may a later reservation, which is too large to count twice
+		}
 	}
 	if l.unit != headers.OutputTokens || s.taken > 0 {
 		low -= s.overtaken
@@ -146,8 +149,11 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 			high = min(high, l.size-b.rate*shortest+since)
 		}
 	}
-	if l.size-then < (s.taken-s.earlier)/2-b.rate*max(a.latency, min(s.at, 5)) {
-		l.crowd.misfits = enoughMisfits // too much is left for a server that reserves
+	switch shown := (s.taken-s.earlier)/2 - b.rate*max(a.latency, min(s.at, 5)); {
+	case l.size-then < shown: // too much is left for a server that reserves
+		l.crowd.misfits, l.unreserved = enoughMisfits, l.unreserved+1
+	case shown > 0:
+		l.unreserved = 0
 	}
 	b.set(now, clamp(level, low, high))
 

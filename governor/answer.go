@@ -202,7 +202,7 @@ func exhausted(now time.Time, c *call, t *ticket, r *response) {
 	reading, _ := r.reading(l.name)
 	awaited := (r.verdict.RetryAfter - time.Second).Seconds() * l.model.Rate()
 	if reading.Remaining.Value > reading.Rounding || awaited > c.load.maxOutput/3 && awaited < c.load.maxOutput {
-		l.rule.output, l.ruleUntil = capAdded, now.Add(3*time.Minute)
+		l.rule.output, l.ruleShown = capAdded, true
 		l.model.Recost()
 	}
 }

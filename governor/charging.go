@@ -71,7 +71,7 @@ func (c *costs) on(l *reported, of *load) bucket.Cost {
 	case headers.OutputTokens:
 		output := c.output(of)
 		if l.rule.output == capAdded && of.maxOutput >= output {
-			return bucket.Cost{Amount: of.maxOutput, Held: of.maxOutput, Taken: true, Error: 0.7} // a refund may be seen twice
+			return bucket.Cost{Amount: of.maxOutput, Held: of.maxOutput, Taken: true, Error: 0.5} // a refund may be seen twice
 		}
 		return bucket.Cost{Amount: output, Held: output, Error: c.answers.doubt()}
 	}

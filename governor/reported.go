@@ -19,7 +19,7 @@ type reported struct {
 	unit      headers.Unit
 	model     *bucket.Limit
 	rule      rule
-	ruleUntil time.Time // a refusal has shown the rule, which stands until then
+	ruleShown bool // by a refusal, so that company alone does not overturn it
 	trial     ruleTrial
 	seenAt    time.Time
 	dropped   bool       // calls in flight may still hold tickets on it
@@ -111,7 +111,7 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 	l.ruleUnderWindow()
 	switch {
 	case l.unit == headers.OutputTokens:
-		if l.rule.output == capAdded && !l.model.Fits() && now.After(l.ruleUntil) {
+		if l.rule.output == capAdded && (l.model.Unreserved() || !l.ruleShown && !l.model.Fits()) {
 			s.stopReservingLocked(now, c, t, reading)
 		}
 	case l.unit == headers.Tokens && l.model.ChargedLate():
