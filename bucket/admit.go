@@ -136,7 +136,7 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 
 // brief reports whether the window is too short for its resets to show its shape.
 func (l *Limit) brief() bool {
-	return l.unit == headers.Requests && max(l.length, l.window.stated) <= l.refill.step
+	return l.unit == headers.Requests && (max(l.length, l.window.stated) <= l.refill.step || l.window.slice.length == 1)
 }
 
 // waitForOwnCalls keeps to the limit as a sliding window, which is safe for every
@@ -171,7 +171,7 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 		need = max(need, min(need+l.crowd.company()*c.Amount, l.last.remaining+c.Amount))
 	}
 	wait := max(l.waitForRoom(at, c, need), l.waitForRivals(now, at, c.Amount, unconfirmed))
-	if l.window.stated > 0 || l.window.boundary.known {
+	if !l.window.exact || l.window.stated > 0 || l.window.boundary.known {
 		return wait
 	}
 	for i, after := range scoutTimes {

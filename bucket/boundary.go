@@ -62,6 +62,8 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	}
 	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
 		length = minutes
+	} else if round := math.Round(length/5) * 5; math.Abs(length-round) <= 1 && round >= 10 {
+		length = round // resets are rounded, and windows are round
 	}
 	// A sliding window that is in use has a short reset, whatever its length.
 	if length >= b.length || now-b.lengthAt > 4*minute && r.Remaining.Value >= 0.99*r.Limit.Value-1 {

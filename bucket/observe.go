@@ -78,9 +78,13 @@ func (l *Limit) Exhausted(now time.Time, t *Ticket, hint time.Duration) {
 	}
 	// An unstated limit that runs out early has been cut. Much earlier, it is company.
 	if !l.sizeStated && l.kind == SlidingWindow {
-		if used := w.takenIn(l.length, t.at); w.most(used) < 0.9*l.size && used >= max(l.size/3, 1) {
+		if used := w.takenIn(w.span(l.length), t.at); w.most(used)+1 < 0.9*l.size && used >= max(l.size/3, 1) {
 			l.guessSize(now, used)
 		}
+	}
+	if w.slice.length > 0 && hint.Seconds() > w.slice.length+1 && l.last.remaining == 0 {
+		w.lengthenSlice()
+		l.pickKind()
 	}
 	if t.logged > l.size { // it counted on quota having returned
 		w.errors[w.best] += l.size / 20

@@ -14,8 +14,12 @@ func (l *Limit) correctWindow(at float64, s *stamp, r *Reading) float64 {
 	seen.early, seen.end = l.windowEnd(at, s, r)
 
 	tolerance := r.Rounding + s.earlier + s.later + w.expiring(s.at) + 1
-	surprise := math.Abs(w.predict(l.size, seen.at, seen.spent)-seen.used) > l.size/10+tolerance
+	predicted := w.predict(l.size, seen.at, seen.spent)
+	surprise := math.Abs(predicted-seen.used) > l.size/10+tolerance
 	switch {
+	case w.exact && w.stated == 0 && !w.boundary.known && w.noteSlice(l.size, &seen, predicted, r.Rounding+s.later):
+		seen.early, seen.end = l.windowEnd(at, s, r)
+		w.trial, w.latest = seen, seen
 	case w.trial.end == 0: // the first reading under a window
 		w.trial = seen
 	case r.Refused || surprise || seen.at-w.trial.at >= l.length/20:
@@ -30,7 +34,7 @@ func (l *Limit) correctWindow(at float64, s *stamp, r *Reading) float64 {
 
 	// The prediction stands if the order of calls can explain the difference. A
 	// window must be filled to the last call, so doubt is not rounded down.
-	predicted := w.predict(l.size, seen.at, seen.spent)
+	predicted = w.predict(l.size, seen.at, seen.spent)
 	low, high := seen.used-s.later, seen.used+s.overtaken+r.Rounding+w.expiring(s.at)
 	switch {
 	case !l.chargedLate:

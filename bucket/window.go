@@ -29,7 +29,7 @@ type shape struct {
 // Those with a length of their own compete only when no window is stated.
 var shapes = [...]shape{
 	{SlidingWindow, 0}, {SlidingCounter, 0}, {FixedWindow, 0}, {Continuous, 0},
-	{SlidingWindow, minute}, {Continuous, minute}, {SlidingWindow, 10}, {SlidingWindow, 1},
+	{SlidingWindow, minute}, {Continuous, minute},
 }
 
 const cautious, cautiousWithReset, fixed = 0, 1, 2
@@ -49,6 +49,7 @@ type window struct {
 	exact    bool    // our charges are not estimates
 	boundary boundary
 	stated   float64 // seconds, or 0
+	slice    slice
 
 	latest anchor // predictions start here
 	trial  anchor // the shapes' next test starts here
@@ -63,7 +64,7 @@ func (w *window) length(s shape) float64 {
 	if !w.boundary.crossed {
 		seen = max(seen, minute) // we may have joined the first window near its end
 	}
-	return cmp.Or(s.length, w.stated, seen)
+	return cmp.Or(s.length, w.stated, w.slice.length, seen)
 }
 
 // predict is used, by the shape in force and from the latest anchor.
@@ -167,7 +168,7 @@ func (w *window) eligible(s shape) bool {
 	case s.kind == SlidingCounter:
 		return w.boundary.known
 	}
-	return s.length == 0 || w.stated == 0
+	return s.length == 0 || w.stated == 0 && w.slice.length == 0
 }
 
 // returned reports whether any quota may have returned since the latest anchor.

@@ -116,7 +116,8 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 		}
 	case l.unit == headers.Tokens && l.model.ChargedLate():
 		l.rule = rule{wholeInput, realOutput}
-	case countsInput(l.unit) && c.sentBefore.calls > l.trial.sent.calls:
+	case countsInput(l.unit) && c.sentBefore.calls > l.trial.latest:
+		l.trial.latest = c.sentBefore.calls
 		s.retryRules(l, c, counted, known)
 	}
 	if s.shared != nil {

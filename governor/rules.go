@@ -67,7 +67,8 @@ type ruleTrial struct {
 	since   time.Time
 	sent    load // the scope's running total then
 	counted float64
-	decided bool // the rule rests on evidence
+	latest  float64 // the newest call that has been read, by its number
+	decided bool    // the rule rests on evidence
 
 	// Fading sums. Output is counted here when its call ends, but by the server
 	// perhaps earlier, so errors of opposite sign are allowed to cancel in part.
