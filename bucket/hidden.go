@@ -9,6 +9,7 @@ import (
 
 const (
 	openingRate = 8.0         // calls a second, before anything is known
+	freeTier    = 36          // calls, among which the smallest limits are met, and each refusal weighs the most
 	unusedLife  = 30 * minute // a limit that holds nothing back for this long is dropped
 )
 
@@ -26,11 +27,12 @@ type Hidden struct {
 	growth float64 // added to ramp by each call that it held back
 	due    float64 // when the ramp's credit is zero
 
-	calls      uint64
-	history    [2]history // of accepted calls, by unit
-	lastSent   float64
-	batchStart amounts // accepted before the latest lull
-	boundAt    float64 // when a call last had to wait
+	calls        uint64
+	history      [2]history // of accepted calls, by unit
+	lastSent     float64
+	lastInFlight int     // beside that call
+	batchStart   amounts // accepted before the latest lull
+	boundAt      float64 // when a call last had to wait
 
 	belief
 	before  belief  // as it was when the latest episode began
@@ -137,7 +139,7 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 		h.epoch = now
 	}
 	at := h.clock(now)
-	h.calls++
+	h.calls, h.lastInFlight = h.calls+1, inFlight
 	m := Mark{call: h.calls, at: at, cost: amounts{1, tokens}, inFlight: inFlight, pace: h.ramp, gap: at - h.lastSent}
 	if at-h.lastSent > 3 {
 		h.batchStart = h.totals()
@@ -188,7 +190,11 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 		credit = lateTimer
 	}
 	if mayGrow && h.due > at-max(credit/2, lateTimer) {
-		h.ramp += max(h.growth, 0.8)
+		growth := max(h.growth, 0.8)
+		if h.calls < freeTier && h.growth < 1 {
+			growth /= 4
+		}
+		h.ramp += growth
 	}
 	if h.found.kind == Continuous && h.unit == inTokens && !mayGrow {
 		credit = 8 / h.ramp // small calls make up for the long gaps of large ones

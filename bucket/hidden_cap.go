@@ -16,7 +16,11 @@ func (h *Hidden) findCap(now float64) bool {
 	const secondLook = 15.0 // seconds
 	was, c := &h.before, &h.cap
 	limit, hold := float64(h.inFlight), secondLook
-	same := math.Abs(limit-float64(was.inFlight)) <= float64(was.inFlight)/20
+	blur := float64(was.inFlight) / 20 // by calls that the server has ended, or has yet to see
+	if was.found.kind == Concurrency && blur >= 1 || was.found.kind != Concurrency && blur >= 0.5 && blur < 1 {
+		blur *= 2
+	}
+	same := math.Abs(limit-float64(was.inFlight)) <= blur
 	unproven := was.found.hold < longestHold
 	switch {
 	case limit == 0 || h.dry > 1 || now < c.notUntil:
@@ -29,7 +33,7 @@ func (h *Hidden) findCap(now float64) bool {
 		if was.found.kind != Continuous || !same || (h.rate.pooledFor > 0 || h.rate.shown > 0) && (c.sames < 2 || h.dry > 0) {
 			return false
 		}
-		if limit == 1 && h.rate.settled && c.sames < 4 {
+		if limit == 1 && h.rate.settled && (c.sames < 4 || h.at >= was.found.since+was.found.hold) {
 			return false // any slow pace has one call in flight
 		}
 		if h.dry == 0 {
@@ -39,9 +43,6 @@ func (h *Hidden) findCap(now float64) bool {
 		c.fallback, h.ramp = h.found, max(4*h.opener.pace, openingRate)
 	case same:
 		hold = longestHold
-	case !unproven && limit == was.found.start-1 && h.at >= was.found.since+was.found.hold:
-		limit, hold, same = was.found.start, longestHold, true // the test overtook the call before it
-		h.inFlight++
 	case limit < was.found.start || unproven && h.raised:
 		c.sames, c.notUntil, c.penalty = 0, now+c.penalty, min(4*c.penalty+30, 10*minute)
 		h.found, h.raised = c.fallback, false

@@ -54,11 +54,12 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 	case first:
 		h.before, h.opener, h.refusal = h.belief, m, r
 		h.lastCall, h.storm = h.calls, 1
+		h.opener.inFlight = max(m.inFlight, h.lastInFlight) // later calls may have overtaken it
 	case m.call <= h.before.lastCall || h.calls > h.lastCall:
 		return r.Hint, false // overtaken by events
 	default:
 		h.storm++
-		h.opener.inFlight = min(h.opener.inFlight, m.inFlight)
+		h.opener.inFlight = max(h.opener.inFlight-1, 0)
 	}
 
 	// Only the last refusal of an episode shows how many calls got through, so each

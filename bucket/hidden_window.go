@@ -16,6 +16,8 @@ func (h *Hidden) findWindow(resume float64) bool {
 	switch {
 	case !known && h.dry == 0 && !longHint:
 		return false
+	case !known && h.dry == 1 && !longHint && h.rate.proven > 0 && h.rate.pooledFor > 2*minute:
+		return false // a bucket that has served for minutes may need seconds for a large call
 	case !known && hint <= short && h.oldestIn(short)+short > h.at:
 		window = short // it has not yet returned what we used
 	case !known || hint > short+1 || h.dry > 0 && h.at-h.drySince > doubt+h.hinted:
@@ -28,6 +30,9 @@ func (h *Hidden) findWindow(resume float64) bool {
 		returned := min(used[h.unit], h.accepted[h.unit]-h.before.accepted[h.unit])
 		if used[inCalls] < 5 || known && window == short && returned < 0.9*was.start && !longHint {
 			return false // a bucket, refilling slowly
+		}
+		if known && used[h.unit] < was.start { // the server may still have counted the oldest call
+			used[h.unit] = min(was.start, h.usedIn(h.drySince, window+2*jitter(window)+reorderSpan)[h.unit])
 		}
 		quota = h.fitQuota(used, known)
 	}
