@@ -48,7 +48,9 @@ func (b *Bucket) Level(now time.Time) float64 {
 	filling := min(elapsed, (b.size-b.level)/b.rate)
 	b.filling += filling
 	b.full += elapsed - filling
-	b.at, b.level = now, min(b.size, b.tokens.TokensAt(now)/b.scale)
+	if b.at, b.level = now, b.size; filling == elapsed {
+		b.level = min(b.size, b.tokens.TokensAt(now)/b.scale)
+	}
 	return b.level
 }
 

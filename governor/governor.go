@@ -35,6 +35,7 @@ type Governor struct {
 	// One lock serves all scopes, because declared limits and the caps span them.
 	mu       sync.Mutex
 	scopes   map[Scope]*scope
+	latest   *scope      // the one last entered, which saves most calls a hash of four strings
 	idle     list[scope] // longest idle first
 	slots    gate
 	ceiling  *gate            // nil if nothing is declared
@@ -106,11 +107,14 @@ func (g *Governor) log(level zerolog.Level, s Scope) *zerolog.Event {
 
 // enterLocked returns the scope for key, and keeps it until leaveLocked.
 func (g *Governor) enterLocked(now time.Time, key Scope) *scope {
-	s := g.scopes[key]
-	if s == nil {
-		g.dropIdleLocked(now)
-		s = newScope(g, key)
-		g.scopes[s.key] = s
+	s := g.latest
+	if s == nil || s.key != key {
+		if s = g.scopes[key]; s == nil {
+			g.dropIdleLocked(now)
+			s = newScope(g, key)
+			g.scopes[s.key] = s
+		}
+		g.latest = s
 	}
 	if s.calls++; s.idle.owner != nil {
 		g.idle.remove(&s.idle)
@@ -141,5 +145,6 @@ func (g *Governor) dropIdleLocked(now time.Time) {
 		}
 		g.dropped.add(s.counts)
 		delete(g.scopes, s.key)
+		g.latest = nil
 	}
 }
