@@ -60,23 +60,32 @@ func (c *cursor) text() (raw []byte, size int) {
 		return nil, 0
 	}
 	rest := c.data[c.pos:]
-	i := 0
-	for {
-		if i < len(rest) && rest[i] != '\\' { // escapes often come in runs
-			run := plainRun(rest[i:])
-			i, size = i+run, size+run
-		}
-		if i == len(rest) || rest[i] == '"' {
-			break
-		}
-		if i+6 <= len(rest) && rest[i+1] == 'u' {
-			i, size = i+6, size+escapedSize(rest[i+2], rest[i+3], rest[i+4])
+	next, saved := 0, 0 // the end of the last escape, and the bytes by which escapes are longer than their text
+	for base := 0; base < len(rest); base += 8 {
+		var found uint64
+		if base+8 <= len(rest) {
+			found = specials(binary.LittleEndian.Uint64(rest[base:]))
 		} else {
-			i, size = min(i+2, len(rest)), size+1
+			var tail [8]byte
+			copy(tail[:], rest[base:])
+			found = specials(binary.LittleEndian.Uint64(tail[:]))
+		}
+		for ; found != 0; found &= found - 1 {
+			switch i := base + bits.TrailingZeros64(found)/8; {
+			case i < next:
+			case rest[i] == '"':
+				c.pos += i + 1
+				return rest[:i], i - saved
+			case i+6 <= len(rest) && rest[i+1] == 'u':
+				next, saved = i+6, saved+6-escapedSize(rest[i+2], rest[i+3], rest[i+4])
+			default:
+				next = min(i+2, len(rest))
+				saved += next - i - 1
+			}
 		}
 	}
-	c.pos += min(i+1, len(rest))
-	return rest[:i], size
+	c.pos += len(rest)
+	return rest, len(rest) - saved
 }
 
 // word reads a string that is to be compared, such as a key.
@@ -150,15 +159,19 @@ func escapedSize(a, b, c byte) int {
 	return 3
 }
 
+// specials sets the high bit of each of eight bytes that is a quote or a backslash.
+func specials(word uint64) uint64 {
+	const ones, lows = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
+	quotes, slashes := word^(ones*'"'), word^(ones*'\\')
+	return ^((quotes&lows+lows|quotes)&(slashes&lows+lows|slashes) | lows)
+}
+
 // plainRun returns the length of the start of p that has no quote or backslash.
 func plainRun(p []byte) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	// Keys and short lines end before a call to IndexByte would pay for itself.
 	i := 0
 	for ; i < 32 && i+8 <= len(p); i += 8 {
-		w := binary.LittleEndian.Uint64(p[i:])
-		quotes, slashes := w^(ones*'"'), w^(ones*'\\')
-		if found := ((quotes-ones)&^quotes | (slashes-ones)&^slashes) & highs; found != 0 {
+		if found := specials(binary.LittleEndian.Uint64(p[i:])); found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}
