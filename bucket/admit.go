@@ -99,7 +99,11 @@ func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
 	case unconfirmed == 0 || l.chargedLate:
 		return 0
 	case company > 1:
-		return (unconfirmed+amount)*(1+company)/(2*rate) - age
+		ahead := unconfirmed
+		if l.kind == Continuous && age < minute { // a fleet that started together has yet to ease off
+			ahead = max(ahead, l.account.spent-0.3*l.span()/(1+company))
+		}
+		return (ahead+amount)*(1+company)/(2*rate) - age
 	case l.unit == headers.OutputTokens:
 		return 0 // holds start high, which is caution enough
 	}
