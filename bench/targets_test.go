@@ -71,7 +71,7 @@ func TestJobsFromThePublicTraces(t *testing.T) {
 // These fall short of the targets of their kind, or have little room to spare. A
 // wrong model shows in them as storms of refusals and lost calls.
 func TestHardScenariosStayNearTheirTargets(t *testing.T) {
-	rows := runPacer(t, "-run", `sliding-log/(x-delta|draft8)$|small-burst|x-delta-(1s|15m)|per-10s/tokens|fleet/4/window/fixed`)
+	rows := runPacer(t, "-run", `sliding-log/(x-delta|draft8)$|small-burst|x-delta-(1s|15m)|fleet/(4|20)/window`)
 	for i := range rows {
 		rows[i].Target = scenario.Target{Speed: 88, Refusals: 1.5}
 	}

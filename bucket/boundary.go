@@ -38,6 +38,7 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	}
 	if b.known && early <= b.sure+reorderSpan/4 && sure >= b.early-reorderSpan/4 {
 		b.early, b.likely, b.sure = max(b.early, early), min(b.likely, likely), min(b.sure, sure)
+		b.noteOpening(sent)
 		return true
 	}
 	if !newest {
@@ -51,13 +52,9 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	b.early, b.likely, b.sure, b.step, b.openedByUs = early, likely, sure, step, 0
 	length := math.Ceil(likely - sent - 0.01)
 	if !r.ResetAt.IsZero() && now-sent < reorderSpan {
-		// A window that opens with a call ends between two whole seconds, and its
-		// reset is rounded up. Waiting for that would lose a second every window.
+		// A window that opens with a call ends between two whole seconds, and its reset is rounded up.
 		if length = math.Round(reset); math.Mod(length, 10) != 0 {
 			length--
-		}
-		if b.crossed && sent+length >= early {
-			b.openedByUs = sent + length
 		}
 	}
 	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
@@ -69,7 +66,17 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	if length >= b.length || now-b.lengthAt > 4*minute && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
 		b.length, b.lengthAt = max(length, 1), now
 	}
+	b.noteOpening(sent)
 	return true
+}
+
+// noteOpening bounds the end by a call in the window, which was open by then.
+// Waiting for a reset that is rounded up would lose a second every window.
+func (b *boundary) noteOpening(sent float64) {
+	sure := b.crossed && !b.origin.IsZero() && b.behind == 0 && (b.length < 10 || math.Mod(b.length, 5) == 0)
+	if end := sent + b.length; sure && end >= b.early && (b.openedByUs == 0 || end < b.openedByUs) {
+		b.openedByUs = end
+	}
 }
 
 // onOurClock converts an absolute reset. Date is cut to whole seconds, so each
@@ -108,7 +115,7 @@ func (b *boundary) end() float64 {
 
 // cameTooSoon notes a refusal of a call that counted on quota having returned.
 func (b *boundary) cameTooSoon(window float64) {
-	b.lateness = min(max(3*b.lateness, 0.05), max(1, window/20))
+	b.lateness = min(max(3*b.lateness, min(0.05, window/50)), max(1, window/20))
 }
 
 // jitter allows for one call reaching the server faster than another did.

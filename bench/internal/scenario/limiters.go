@@ -54,6 +54,11 @@ func windows(w workload.Workload) []Scenario {
 			rule(w, units[1], pace*headroom, limiter.SlidingLog, limiter.OldAzure)), billed(EstimateOnly))
 	}
 	for _, a := range []algorithm{fixed, sliding} {
+		l.add("azure/per-10s/"+a.name, ruled(w, limiter.RetryAfter, calls(30, 10*time.Second, a.Algorithm, limiter.OldAzure)))
+		l.add("azure/max-tokens/"+a.name, ruled(w, limiter.RetryAfter, rule(w, limiter.Tokens, 2*pace, a.Algorithm, limiter.OldAzure)),
+			billed(PlusMaxTokens), func(s *Scenario) { s.MaxTokens = 1024 })
+	}
+	for _, a := range []algorithm{fixed, sliding} {
 		tokens := rule(w, limiter.Tokens, pace, a.Algorithm, limiter.Mistral)
 		tokens.AtCompletion = true
 		l.add("mistral/"+a.name, ruled(w, limiter.Silent, tokens, rule(w, limiter.Requests, pace*headroom, a.Algorithm, limiter.Mistral)))
@@ -77,6 +82,7 @@ func middleware(w workload.Workload) []Scenario {
 	}
 	l.add("gcra/small-burst/x-delta", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Delta))))
 	l.add("gcra/small-burst/draft8", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Draft8))))
+	l.add("fixed/x-epoch-10s", ruled(w, limiter.RetryAfter, calls(30, 10*time.Second, limiter.OpenedWindow, limiter.Epoch)))
 	l.add("fixed/x-delta-1s", ruled(w, limiter.RetryAfter, calls(3, time.Second, limiter.FixedWindow, limiter.Delta)))
 	l.add("fixed/x-delta-15m", ruled(w, limiter.RetryAfter, calls(pace, 15*time.Minute, limiter.OpenedWindow, limiter.Delta)),
 		func(s *Scenario) { s.Length = 20 * 15 * time.Minute })
