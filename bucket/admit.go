@@ -148,7 +148,7 @@ func (l *Limit) brief() bool {
 func (l *Limit) waitForOwnCalls(at, amount float64) float64 {
 	w, allowed := &l.window, max(1, math.Floor(l.size*(1-l.reserve)))
 	excess := w.history.total + amount - allowed
-	if w.boundary.lateness > 0.05 { // bursts are being refused, as by a sliding counter
+	if w.boundary.lateness > 0.1 { // bursts are being refused, as by a sliding counter
 		return l.account.sentAt + amount*w.span(l.length)/allowed - at
 	}
 	if excess <= w.history.dropped {

@@ -57,17 +57,24 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 			length--
 		}
 	}
-	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
-		length = minutes
-	} else if round := math.Round(length/5) * 5; math.Abs(length-round) <= 1 && round >= 10 {
-		length = round // resets are rounded, and windows are round
-	}
+	length = roundWindow(length)
 	// A sliding window that is in use has a short reset, whatever its length.
 	if length >= b.length || now-b.lengthAt > 4*minute && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
 		b.length, b.lengthAt = max(length, 1), now
 	}
 	b.noteOpening(sent)
 	return true
+}
+
+// roundWindow returns the round length that a rounded reset most likely stands for.
+func roundWindow(length float64) float64 {
+	if minutes := math.Round(length/minute) * minute; math.Abs(length-minutes) <= 3 && minutes > 0 {
+		return minutes
+	}
+	if fives := math.Round(length/5) * 5; math.Abs(length-fives) <= 1 && fives >= 10 {
+		return fives
+	}
+	return length
 }
 
 // noteOpening bounds the end by a call in the window, which was open by then.

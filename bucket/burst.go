@@ -11,10 +11,10 @@ import (
 // middleware does when given a burst. Its remaining, plus what refills until its
 // reset, is then the same in every reading. Under a window each call lowers that sum.
 type burst struct {
-	limit     float64 // as stated
-	peak      float64 // the most that was seen to remain
-	low, high float64 // the sizes that fit the readings so far
-	fits      int
+	limit      float64 // as stated
+	peak       float64 // the most that was seen to remain
+	low, high  float64 // the sizes that fit the readings so far
+	fits, seen int
 }
 
 // restate returns a reading in terms of the bucket's true size, once that is known.
@@ -42,7 +42,10 @@ func (b *burst) restate(age float64, r headers.Limit) headers.Limit {
 	b.low, b.high, b.fits = max(b.low, low), min(b.high, high), b.fits+1
 
 	size := max(math.Ceil(b.low), b.peak+1)
-	if float64(b.fits) < high-low+1 || size > b.high || b.high > 0.9*b.limit {
+	// Otherwise most of the limit would return within a second, which is the riskier guess.
+	b.seen++
+	likely := b.fits == b.seen && b.high < b.limit/2 && r.Reset.Value <= 2*r.ResetStep
+	if !likely && float64(b.fits) < high-low+1 || size > b.high || b.high > 0.9*b.limit {
 		return r
 	}
 	r.Limit.Value, r.Window = size, time.Duration(size/rate*float64(time.Second))
