@@ -8,10 +8,11 @@ import (
 )
 
 const (
-	// A wait that rests on one surprising reading is checked with a real call
-	// after recheckSoon seconds, and any wait after recheckLate.
-	recheckSoon = 2 * minute
-	recheckLate = 60 * minute
+	// A wait that rests on fewer than enoughAgreed readings is checked with a real
+	// call after recheckSoon seconds, and any wait after recheckLate.
+	enoughAgreed = 3
+	recheckSoon  = 2 * minute
+	recheckLate  = 60 * minute
 
 	baseMargin  = 0.02 // share of a bucket kept against jitter
 	shiftMargin = 0.06 // at most this share is kept against a change of rules
@@ -85,7 +86,7 @@ func (l *Limit) Stale(now time.Time) bool { return l.recheckIn(l.clock(now)) <= 
 
 func (l *Limit) recheckIn(at float64) float64 {
 	after := recheckSoon
-	if l.last.trusted {
+	if l.last.agreed >= enoughAgreed {
 		after = recheckLate
 	}
 	return max(l.last.arrived, l.account.sentAt) + after - at
@@ -135,7 +136,11 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 		need = min(need, l.size+baseMargin*span)
 	}
 	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), span, b.rate)
-	return max(b.shortBy(need), eased)
+	wait := max(b.shortBy(need), eased)
+	if c.Streamed > 0 && !c.Taken {
+		wait = max(wait, l.last.at+(c.Streamed+c.Amount+baseMargin*span+l.last.rounding-l.last.remaining)/b.rate-at)
+	}
+	return wait
 }
 
 // brief reports whether the window is too short for its resets to show its shape.

@@ -101,7 +101,10 @@ func (h *Hidden) Wait(now time.Time, tokens float64, inFlight int) time.Duration
 		until = max(until, h.resumed+clamp(1.1*h.lag, 0.005, 3)*math.Log2(float64(n+1)))
 	}
 	if h.found.kind != "" {
-		until = max(until, h.allowedAt(at, amounts{1, tokens}[h.unit], inFlight))
+		allowed := h.allowedAt(at, amounts{1, tokens}[h.unit], inFlight)
+		if until = max(until, allowed); allowed > at {
+			h.boundAt = at
+		}
 	}
 	return duration(until - at)
 }

@@ -127,9 +127,7 @@ func (h *Hidden) conclude(now float64) {
 		h.measureRate()
 	}
 	h.watchForNoise(now)
-	if f := &h.found; f.kind == was.kind && h.unit == h.before.unit && f.start < 0.96*was.start && was.hold > minute && (f.kind == SlidingWindow || h.rate.settled) {
-		f.hold = min(f.hold, 10+f.window) // a stray refusal looks just like a cut
-	}
+	h.doubt(&was)
 
 	if h.found.hold > 0 && h.found.kind == Continuous {
 		// The slower a refusal, the more calls overshoot while it is on its way.
@@ -143,6 +141,18 @@ func (h *Hidden) conclude(now float64) {
 		if depth := h.rate.depth(h.found.start) / h.perCall(); depth >= 20 && (h.rate.settled || h.found.top == h.rate.shown) {
 			h.lastSent = now + min(depth/6*gap, 10)
 		}
+	}
+}
+
+// doubt brings forward the test of a finding that stray refusals could have led to.
+func (h *Hidden) doubt(was *finding) {
+	f := &h.found
+	cut := f.kind == was.kind && h.unit == h.before.unit && f.start < 0.96*was.start && was.hold > minute
+	switch {
+	case cut && (f.kind == SlidingWindow || h.rate.settled):
+		f.hold = min(f.hold, 10+f.window)
+	case f.kind != SlidingWindow && h.accepted[inCalls] < 20:
+		f.hold = min(f.hold, minute)
 	}
 }
 

@@ -46,7 +46,7 @@ type lastReading struct {
 	point               // at which the server took it
 	remaining, rounding float64
 	arrived             float64
-	trusted             bool // it agreed with what we expected
+	agreed              int  // readings in a row, up to it, that were as we expected
 	atEnd               bool // and every call that ends brings another
 }
 

@@ -59,7 +59,11 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 	}
 	// A success where we saw no room is a surprise too, whatever its headers say.
 	expected := math.Abs(l.Level(now)-before) <= l.size/4 && (l.last.remaining >= t.cost.Amount || r.Refused)
-	l.last = lastReading{s.point, remaining, r.Rounding, at, expected && !first && !resized, r.AtEnd}
+	agreed := l.last.agreed + 1
+	if !expected || first || resized {
+		agreed = 0
+	}
+	l.last = lastReading{s.point, remaining, r.Rounding, at, agreed, r.AtEnd}
 	l.account.dropRefundsUpTo(s.call)
 	return counted, ok && !first && !resized && !r.Refused && !l.chargedLate
 }

@@ -39,7 +39,8 @@ func (l *Limit) noteRivals(seen *anchor, tolerance float64, refused bool) {
 	}
 
 	if seen.used > 0 {
-		weight := clamp(math.Pow(seen.used/l.size, 3), 0.25, 1) * min(3*windows, 1) // a full window says the most
+		full := seen.used / l.size
+		weight := clamp(full*full*full, 0.25, 1) * min(3*windows, 1) // a full window says the most
 		if seen.at < l.length && w.history.total < l.size {
 			weight = 1
 		}

@@ -28,16 +28,17 @@ type watchedBody struct {
 	body io.ReadCloser
 	ctx  context.Context
 
-	mu      sync.Mutex
-	x       *exchange // nil once the call has ended
-	status  int
-	header  http.Header
-	meter   wire.Meter
-	reading bool // inside Read
-	touched bool // read since the idle timer was set
-	drain   bool
-	idle    *time.Timer
-	unwatch func() bool
+	mu       sync.Mutex
+	x        *exchange // nil once the call has ended
+	status   int
+	header   http.Header
+	meter    wire.Meter
+	streamed int64 // output tokens that the scope has been told of
+	reading  bool  // inside Read
+	touched  bool  // read since the idle timer was set
+	drain    bool
+	idle     *time.Timer
+	unwatch  func() bool
 }
 
 func watchBody(ctx context.Context, x *exchange, resp *http.Response) *watchedBody {
@@ -67,6 +68,10 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 		return n, err
 	}
 	b.meter.Write(p[:n])
+	if streamed := b.meter.Streamed(); streamed > b.streamed {
+		b.x.call.scope.streamed.Add(streamed - b.streamed)
+		b.streamed = streamed
+	}
 	switch {
 	case err == io.EOF:
 		b.endAndUnlock(true, nil)

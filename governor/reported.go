@@ -22,6 +22,7 @@ type reported struct {
 	ruleShown bool // by a refusal, so that company alone does not overturn it
 	trial     ruleTrial
 	seenAt    time.Time
+	streamed  int64      // the scope's total at the last reading
 	dropped   bool       // calls in flight may still hold tickets on it
 	news      sharedNews // for the Store
 }
@@ -108,6 +109,7 @@ func (s *scope) observeLocked(now time.Time, c *call, t *ticket, reading headers
 	if stated && reading.Limit.Known && reading.Limit.Value < 0.9*size {
 		s.stale = true
 	}
+	l.streamed = s.streamed.Load()
 	l.ruleUnderWindow()
 	switch {
 	case l.unit == headers.OutputTokens:

@@ -2,10 +2,12 @@ package governor
 
 import (
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/pacer/pacer/bucket"
 	"github.com/pacer/pacer/governor/internal/provider"
+	"github.com/pacer/pacer/headers"
 )
 
 // Scope names a set of calls that share their limits and their queue.
@@ -57,7 +59,8 @@ type scope struct {
 	turnLane int
 
 	flight          list[call]
-	sent            load // running total
+	sent            load         // running total
+	streamed        atomic.Int64 // running total of output in streams, added to without the lock
 	limits          []*reported
 	concurrency     int  // a reported cap, or 0
 	refusesOversize bool // the server says so when a call is above a whole limit
@@ -99,6 +102,9 @@ func (s *scope) waitLocked(now time.Time, c *call) (wait time.Duration, binding 
 	longest(s.start.wait(now, c.load.roughInput(), s.flight.len), bindingFirstAnswer)
 	for _, l := range s.limits {
 		cost := s.costs.on(l, &c.load)
+		if l.unit == headers.OutputTokens {
+			cost.Streamed = float64(s.streamed.Load() - l.streamed)
+		}
 		// Once the server has turned down such a call, others need not wait while a
 		// full bucket is saved up for the next.
 		if s.refusesOversize && c.attempts == 0 && l.exceededBy(cost, max(2*cost.Error, 0.4)) {

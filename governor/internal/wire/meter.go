@@ -84,6 +84,14 @@ func (m *Meter) Finished() bool {
 	return m.format == eventStream && !m.gzipped && m.scanner.finished
 }
 
+// Streamed estimates the output tokens that a stream has carried so far.
+func (m *Meter) Streamed() int64 {
+	if m.format != eventStream {
+		return 0
+	}
+	return int64(m.scanner.usage().Output)
+}
+
 // Usage returns what the body has shown. Call it once the body has ended or
 // been abandoned.
 func (m *Meter) Usage() Usage {
