@@ -143,6 +143,9 @@ func (s *storm) call(ctx context.Context, r *rig, id int) {
 	for range random.IntN(3) {
 		resp.Body.Close()
 	}
+	if time.Since(s.start) >= faultyTime {
+		resp.Body.Close() // a body left open is a fault too, and those have stopped
+	}
 }
 
 // steadyCost is what the calls that measure the recovery state, and about what they use.
