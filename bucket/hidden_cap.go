@@ -16,11 +16,7 @@ func (h *Hidden) findCap(now float64) bool {
 	const secondLook = 15.0 // seconds
 	was, c := &h.before, &h.cap
 	limit, hold := float64(h.inFlight), secondLook
-	blur := float64(was.inFlight) / 20 // by calls that the server has ended, or has yet to see
-	if was.found.kind == Concurrency && blur >= 1 || was.found.kind != Concurrency && blur >= 0.5 && blur < 1 {
-		blur *= 2
-	}
-	same := math.Abs(limit-float64(was.inFlight)) <= blur
+	same := math.Abs(limit-float64(was.inFlight)) <= was.blur()
 	unproven := was.found.hold < longestHold
 	switch {
 	case limit == 0 || h.dry > 1 || now < c.notUntil:
@@ -51,4 +47,17 @@ func (h *Hidden) findCap(now float64) bool {
 	h.raised = was.found.kind == Concurrency && !same
 	h.found = finding{kind: Concurrency, start: limit, top: limit, hold: hold, step: 1 / limit, doubling: 3}
 	return true
+}
+
+// blur returns by how much two counts of one cap may differ: ours includes calls
+// that the server has ended, or has yet to see.
+func (b *belief) blur() float64 {
+	switch n, tested := float64(b.inFlight), b.found.kind == Concurrency; {
+	case tested && n >= 20:
+		return n / 10 // a rush has more of them on their way
+	case !tested && n >= 10:
+		return max(n/20, 1)
+	default:
+		return n / 20
+	}
 }
