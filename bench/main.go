@@ -61,10 +61,11 @@ func run(args []string, stdout io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := report.Text(stdout, rows); err != nil || opts.out == "" {
-		return err
+	// The files go first, because writing to a closed pipe ends the process.
+	if opts.out != "" {
+		err = save(opts.out, rows)
 	}
-	return save(opts.out, rows)
+	return errors.Join(err, report.Text(stdout, rows))
 }
 
 func save(dir string, rows []report.Row) error {

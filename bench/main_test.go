@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -60,5 +61,18 @@ func TestBadArguments(t *testing.T) {
 		if err := run(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
+	}
+}
+
+func TestResultsAreSavedThoughNobodyReadsTheTable(t *testing.T) {
+	dir := t.TempDir()
+	reader, stdout := io.Pipe()
+	reader.Close()
+	err := run([]string{"-run", "^window/cerebras$", "-clients", "pacer", "-seeds", "1", "-out", dir}, stdout)
+	if !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("got %v, want a closed pipe", err)
+	}
+	if _, err := os.Stat(filepath.Join(dir, "results.json")); err != nil {
+		t.Error(err)
 	}
 }
