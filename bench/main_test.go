@@ -76,3 +76,18 @@ func TestResultsAreSavedThoughNobodyReadsTheTable(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAnEmptySelectionIsExplained(t *testing.T) {
+	trace := filepath.Join(t.TempDir(), "mine.jsonl")
+	if err := os.WriteFile(trace, []byte(`{"timestamp":0,"input_length":900,"output_length":70}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for want, args := range map[string][]string{
+		"as in bucket/mine/": {"-trace", trace, "-run", "^bucket/conv/"},
+		"-quick leaves out":  {"-quick", "-run", "^fleet/100/"},
+	} {
+		if err := run(args, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}

@@ -96,9 +96,17 @@ func (o options) chosenScenarios() ([]scenario.Scenario, error) {
 	if o.live {
 		all = append(all, live.Scenarios()...)
 	}
-	all = slices.DeleteFunc(all, func(s scenario.Scenario) bool { return !pattern.MatchString(s.Name) || o.quick && !s.Quick })
+	all = slices.DeleteFunc(all, func(s scenario.Scenario) bool { return !pattern.MatchString(s.Name) })
 	if len(all) == 0 {
-		return nil, fmt.Errorf("no scenario matches %q; -list names them, and -live adds the real limiters", o.run)
+		hint := "-list names them, and -live adds the real limiters"
+		if len(o.traces) > 0 {
+			hint = fmt.Sprintf("a trace's scenarios take its name, as in bucket/%s/; %s", workloads[0].Name, hint)
+		}
+		return nil, fmt.Errorf("no scenario matches %q; %s", o.run, hint)
+	}
+	all = slices.DeleteFunc(all, func(s scenario.Scenario) bool { return o.quick && !s.Quick })
+	if len(all) == 0 {
+		return nil, fmt.Errorf("-quick leaves out every scenario that matches %q", o.run)
 	}
 	return all, nil
 }
