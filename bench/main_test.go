@@ -91,3 +91,19 @@ func TestAnEmptySelectionIsExplained(t *testing.T) {
 		}
 	}
 }
+
+func TestOutputsOverwriteNoOtherFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("trace.csv", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for args, refused := range map[string]bool{
+		"-trace trace.csv -timeline ./trace.csv":    true,
+		"-timeline calls -log ./calls":              true,
+		"-trace trace.csv -timeline calls -log log": false,
+	} {
+		if _, err := parseOptions(strings.Fields(args)); (err != nil) != refused {
+			t.Errorf("%s: got %v", args, err)
+		}
+	}
+}

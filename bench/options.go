@@ -4,6 +4,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,7 +53,31 @@ func parseOptions(args []string) (options, error) {
 	case o.seeds < 1 || o.seeds > maxSeeds:
 		return o, fmt.Errorf("-seeds must be from 1 to %d", maxSeeds)
 	}
-	return o, nil
+	return o, o.checkOutputs()
+}
+
+// checkOutputs keeps -timeline and -log from overwriting a trace, or each other.
+func (o options) checkOutputs() error {
+	taken := slices.Clone(o.traces)
+	for _, path := range []string{o.timeline, o.log} {
+		if path == "" {
+			continue
+		}
+		if slices.ContainsFunc(taken, func(other string) bool { return overwrites(path, other) }) {
+			return fmt.Errorf("%s is named twice; -timeline and -log each need a file of their own", path)
+		}
+		taken = append(taken, path)
+	}
+	return nil
+}
+
+func overwrites(path, other string) bool {
+	a, errA := os.Stat(path)
+	b, errB := os.Stat(other)
+	if errA != nil || errB != nil {
+		return filepath.Clean(path) == filepath.Clean(other)
+	}
+	return a.Mode().IsRegular() && os.SameFile(a, b) // a terminal or a pipe can be shared
 }
 
 func (o options) matrix() (matrix, error) {
