@@ -47,3 +47,9 @@ func TestTheTableShowsWhereAPeerWins(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeCountsAreWrittenInFull(t *testing.T) {
+	if got, want := lost.cell([]trial.Result{{Lost: 99_930}, {Lost: 10}}), "49970 (99930)"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -21,9 +21,16 @@ type table struct {
 
 func (f figure) cell(results []trial.Result) string {
 	if len(results) == 1 {
-		return fmt.Sprintf(f.format, f.mean(results))
+		return f.print(f.mean(results))
 	}
-	return fmt.Sprintf(f.format+" ("+f.format+")", f.mean(results), f.worst(results))
+	return fmt.Sprintf("%s (%s)", f.print(f.mean(results)), f.print(f.worst(results)))
+}
+
+func (f figure) print(value float64) string {
+	if text := fmt.Sprintf(f.format, value); !strings.Contains(text, "e+") {
+		return text
+	}
+	return fmt.Sprintf("%.0f", value) // a count reads badly with an exponent
 }
 
 func tables(rows []Row) []table {
