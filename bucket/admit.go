@@ -67,17 +67,37 @@ func (l *Limit) Soonest(now time.Time, total, last float64) time.Duration {
 	}
 	need := min(last+l.reserve*l.size, l.size)
 	total += need - last
-	short := total - l.Level(now)
-	switch at := l.clock(now); {
-	case short <= 0:
+	short, at := total-l.Level(now), l.clock(now)
+	if short <= 0 {
 		return 0
-	case l.kind == Continuous:
-		return duration(short / l.bucket.rate)
-	case total <= l.size:
-		return duration(l.window.soonest(l.size, at, l.size-total))
-	default:
-		return duration(l.window.soonest(l.size, at, l.size-need) + math.Ceil(short/l.size-1)*l.length)
 	}
+	var wait float64
+	switch {
+	case l.kind == Continuous:
+		wait = short / l.bucket.rate
+	case total <= l.size:
+		wait = l.window.soonest(l.size, at, l.size-total)
+	default:
+		wait = l.window.soonest(l.size, at, l.size-need) + math.Ceil(short/l.size-1)*l.length
+	}
+	return duration(min(wait, math.Ceil(short/l.size)*l.shortestWindow(at)))
+}
+
+// shortestWindow returns the least time in which the whole limit may return, while
+// its length is a cautious guess. One call's count and reset fit a window as well as
+// a bucket that refills by one call in that time.
+func (l *Limit) shortestWindow(at float64) float64 {
+	switch w := &l.window; {
+	case w.stated > 0 || w.boundary.crossed && l.kind != Continuous:
+		return math.Inf(1)
+	case l.kind == Continuous && l.refill.step >= 1:
+		return l.refill.longest
+	case w.boundary.known && l.kind != Continuous:
+		return max(w.boundary.length, w.boundary.likely-at)
+	case w.exact && l.kind != Continuous && at < l.born+scoutTimes[1]+5:
+		return sliceLengths[1]
+	}
+	return math.Inf(1)
 }
 
 // Stale reports whether what is known of the limit is due to be checked with a

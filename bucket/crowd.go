@@ -20,6 +20,7 @@ const (
 // process sees the same level and picks the same rate, so shares come out equal.
 type crowd struct {
 	at                    float64 // of the last reading
+	lag                   float64 // recent mean age of a reading when it arrives
 	ours, theirs, elapsed float64 // fading sums
 	jitter                float64 // fading peak of readings above the prediction
 	ratio                 float64 // their spending per unit of ours
@@ -122,7 +123,9 @@ func (c *crowd) wait(now, share, span, rate float64) float64 {
 	if c.heat > 0 {
 		// Scaling by our own part keeps a large fleet from settling near empty. The
 		// exponent is well below one, so that unequal parts still converge.
-		eased := math.Exp(crowdGain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/40), 0.35)
+		// Late readings would make a steep curve swing. A flatter one leans more on that part.
+		gain := clamp(span/rate/max(2*c.lag, 1e-3), 3, crowdGain)
+		eased := math.Exp(gain*(max(share, 0)-crowdKnee*c.heat)) / math.Pow((1+c.ratio)*max(1, c.ratio/40), 1-0.65*gain/crowdGain)
 		allowed = min(allowed, rate*eased)
 	}
 	if c.insists(now) {

@@ -9,7 +9,7 @@ import (
 
 const (
 	openingRate = 8.0         // calls a second, before anything is known
-	freeTier    = 36          // calls, among which the smallest limits are met, and each refusal weighs the most
+	smallLimit  = 128         // calls, among which small limits are met, where each refusal weighs the most
 	unusedLife  = 30 * minute // a limit that holds nothing back for this long is dropped
 )
 
@@ -194,7 +194,7 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 	}
 	if mayGrow && h.due > at-max(credit/2, lateTimer) {
 		growth := max(h.growth, 0.8)
-		if h.calls < freeTier && h.growth < 1 {
+		if h.calls < smallLimit && h.growth < 1 {
 			growth /= 4
 		}
 		h.ramp += growth

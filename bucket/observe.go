@@ -39,6 +39,9 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 	l.bucket.Resize(now, l.size, l.Rate())
 	resized := l.sizeStated && l.size != oldSize
 	before := l.Level(now)
+	if l.kind == Continuous && l.window.stated == 0 {
+		l.refill.explore(l.size, l.Rate(), before, remaining)
+	}
 	ours, theirs, counted, ok := l.correct(now, &s, &r)
 
 	switch noise := l.noise(at, t.cost, &s, &r, ours); {
@@ -49,6 +52,7 @@ func (l *Limit) Observe(now time.Time, t *Ticket, r Reading) (counted float64, o
 		l.rivals = rivals{}
 		l.stamps.readings, l.stamps.start, l.stamps.end, l.caution = 0, stampFit{}, stampFit{}, 0
 	case !resized:
+		l.crowd.lag += (at - s.at - l.crowd.lag) / 4
 		l.crowd.note(s.at, ours, theirs, noise, (remaining-r.Rounding)/l.span()-l.reserve, l.Rate())
 		if l.account.spent < l.size {
 			l.crowd.beWary() // the first bucketful goes before the evidence is in

@@ -20,6 +20,10 @@ type refill struct {
 	misfits    int     // readings in a row that did not fit
 	doubtUntil float64 // at the earliest; 0 if there is no doubt
 	step       float64 // seconds to which resets are rounded
+	longest    float64 // reset among the readings that fit
+
+	likely, weight float64 // mean window that the deeper of them point to
+	tried          float64 // a rate in place of the guess, or 0
 }
 
 // note takes in a reading whose call was sent age seconds ago.
@@ -36,7 +40,8 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 	if f.fits > 0 {
 		if max(low, f.low) <= min(high, f.high) {
 			f.low, f.high = max(low, f.low), min(high, f.high)
-			f.fits, f.misfits = f.fits+1, 0
+			f.fits, f.misfits, f.longest = f.fits+1, 0, max(f.longest, r.Reset.Value.Seconds())
+			f.estimate(size, r)
 			// A sliding window that is in use has resets too short to measure a rate by.
 			if now > f.doubtUntil && f.fits >= 6 && !math.IsInf(f.high, 1) && size >= 5*f.step*f.low {
 				f.doubtUntil = 0
@@ -51,7 +56,28 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 	if f.fits > 0 || low > high {
 		f.doubtUntil = now + 2*minute + min(r.Reset.Value.Seconds(), minute)
 	}
-	f.low, f.high, f.fits, f.misfits = low, high, 1, 0
+	f.low, f.high, f.fits, f.misfits, f.longest = low, high, 1, 0, r.Reset.Value.Seconds()
+	f.likely, f.weight, f.tried = 0, 0, 0
+}
+
+// explore raises the rate of a small bucket that stands nearly full while we hold
+// calls back. Its resets are then too short to show how fast it refills.
+func (f *refill) explore(size, rate, level, remaining float64) {
+	switch {
+	case f.fits >= 6 && f.step >= 1 && size <= 10*rate && level < size/3 && remaining >= 0.7*size-1 && f.high > 1.1*rate:
+		f.tried = 1.03 * rate
+	case f.tried > 0 && remaining < size/5:
+		f.tried = 0.98 * rate
+	}
+}
+
+// estimate takes a reset as rounded up, and a count as rounded down.
+func (f *refill) estimate(size float64, r *Reading) {
+	if deficit := size - r.Remaining.Value - 0.5; f.step >= 1 && r.ResetAt.IsZero() && deficit > 2 {
+		weight := deficit * deficit
+		f.weight += weight
+		f.likely += (size*(r.Reset.Value.Seconds()-f.step/2)/deficit - f.likely) * weight / f.weight
+	}
 }
 
 // window returns the seconds that the bucket takes to fill, if it is a bucket.
@@ -59,10 +85,18 @@ func (f *refill) window(size float64) (float64, bool) {
 	if f.fits == 0 || f.doubtUntil > 0 || f.low > f.high {
 		return 0, false
 	}
+	if f.tried > 0 {
+		return size / clamp(f.tried, f.low, f.high), true
+	}
 	for _, w := range usualWindows {
 		if rate := size / w; f.low <= rate && rate <= f.high {
 			return w, true
 		}
+	}
+	// Resets in whole seconds leave a short window in much doubt, and at the slowest
+	// rate the bucket would stand full and never show more.
+	if w := math.Round(f.likely); w >= 2 && f.low <= size/w && size/w <= f.high {
+		return w, true
 	}
 	if f.low > 0 {
 		return size / f.low, true

@@ -2,6 +2,7 @@ package governor
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pacer/pacer/bucket"
@@ -74,6 +75,10 @@ type ruleTrial struct {
 	// perhaps earlier, so errors of opposite sign are allowed to cancel in part.
 	bias, scatter    [9]float64
 	total, generated float64
+
+	// A fading mean of the logarithm of each miss. Others on the key spoil only some
+	// readings, so this tells a rule that is exact from one that covers for them.
+	usual [9]float64
 }
 
 // retryRules takes in what the server counted up to c since the reading before,
@@ -95,26 +100,32 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 	const keep = 0.93
 	t.total, t.generated = t.total*keep+counted, t.generated*keep+between.generated
 	best, least, present := l.rule, math.Inf(1), 0.0
-	for i, r := range rulesFor(l.unit) {
+	rules, bestAt, presentAt := rulesFor(l.unit), 0, 0
+	for i, r := range rules {
 		cost := s.costs.by(r, &between)
 		miss := cost.Amount - counted
 		if r.output == realOutput && l.model.Kind() == bucket.Continuous {
 			miss += between.generated - cost.Held
 		}
 		t.bias[i], t.scatter[i] = t.bias[i]*keep+miss, t.scatter[i]*keep+math.Abs(miss)
+		t.usual[i] += (math.Log(math.Abs(miss)/max(counted, 1)+0.005) - t.usual[i]) / 25
 		score := math.Abs(t.bias[i]) + t.scatter[i]
 		if r.output == realOutput {
 			score -= min(t.scatter[i], t.generated) * 0.8
 		}
 		if score < least {
-			best, least = r, score
+			best, least, bestAt = r, score, i
 		}
 		if r == l.rule {
-			present = score
+			present, presentAt = score, i
 		}
 	}
 	// Other users of the key make every rule fit badly; then none is better.
-	switch {
+	switch exact := slices.Index(t.usual[:], slices.Min(t.usual[:len(rules)])); {
+	case t.usual[exact] < t.usual[presentAt]-0.25 && t.usual[exact] < math.Log(0.3) && rules[exact].output < capAdded:
+		l.rule, t.decided = rules[exact], true
+		l.model.Recost()
+	case t.usual[presentAt] < t.usual[bestAt]-0.125 && t.usual[presentAt] < math.Log(0.3) && l.rule.output < capAdded && best.output < capAdded:
 	case least < 0.5*present && least < 0.12*t.total && present > 0.015*t.total:
 		l.rule, t.decided = best, true
 		l.model.Recost()
