@@ -86,3 +86,9 @@ func TestRefusalSetsASlowServerClock(t *testing.T) {
 	}
 	wantNear(t, "the end of the next window", 81+l.Soonest(at(81), 1, 1).Seconds(), 120, 1)
 }
+
+func TestOneReadingDoesNotForeseeALongWait(t *testing.T) {
+	// This fits a window of a minute as well as a bucket that takes 100 minutes to fill.
+	l := follow(one, reading(headers.Requests, 100, 99, time.Minute, time.Second), 0)
+	wantNear(t, "the least wait for 250 calls", l.Soonest(start, 250, 1).Seconds(), 120, 1)
+}

@@ -99,8 +99,8 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 
 	const keep = 0.93
 	t.total, t.generated = t.total*keep+counted, t.generated*keep+between.generated
-	best, least, present := l.rule, math.Inf(1), 0.0
-	rules, bestAt, presentAt := rulesFor(l.unit), 0, 0
+	rules := rulesFor(l.unit)
+	var scores [len(t.bias)]float64
 	for i, r := range rules {
 		cost := s.costs.by(r, &between)
 		miss := cost.Amount - counted
@@ -109,27 +109,31 @@ func (s *scope) retryRules(l *reported, c *call, counted float64, known bool) {
 		}
 		t.bias[i], t.scatter[i] = t.bias[i]*keep+miss, t.scatter[i]*keep+math.Abs(miss)
 		t.usual[i] += (math.Log(math.Abs(miss)/max(counted, 1)+0.005) - t.usual[i]) / 25
-		score := math.Abs(t.bias[i]) + t.scatter[i]
+		scores[i] = math.Abs(t.bias[i]) + t.scatter[i]
 		if r.output == realOutput {
-			score -= min(t.scatter[i], t.generated) * 0.8
-		}
-		if score < least {
-			best, least, bestAt = r, score, i
-		}
-		if r == l.rule {
-			present, presentAt = score, i
+			scores[i] -= min(t.scatter[i], t.generated) * 0.8
 		}
 	}
+
+	present, best, closest := slices.Index(rules, l.rule), lowest(scores[:len(rules)]), lowest(t.usual[:len(rules)])
+	closer := func(a, b int, by float64) bool {
+		return t.usual[a] < min(t.usual[b]-by, math.Log(0.3)) && rules[a].output < capAdded
+	}
 	// Other users of the key make every rule fit badly; then none is better.
-	switch exact := slices.Index(t.usual[:], slices.Min(t.usual[:len(rules)])); {
-	case t.usual[exact] < t.usual[presentAt]-0.25 && t.usual[exact] < math.Log(0.3) && rules[exact].output < capAdded:
-		l.rule, t.decided = rules[exact], true
-		l.model.Recost()
-	case t.usual[presentAt] < t.usual[bestAt]-0.125 && t.usual[presentAt] < math.Log(0.3) && l.rule.output < capAdded && best.output < capAdded:
-	case least < 0.5*present && least < 0.12*t.total && present > 0.015*t.total:
-		l.rule, t.decided = best, true
-		l.model.Recost()
-	case l.rule.output >= capAdded && present > 0.4*t.total && s.costs.impliedCap == 0 && !s.profile.ReservesOutput:
+	switch least, score := scores[best], scores[present]; {
+	case closer(closest, present, 0.25):
+		l.adopt(rules[closest])
+	case closer(present, best, 0.125) && rules[best].output < capAdded:
+	case least < 0.5*score && least < 0.12*t.total && score > 0.015*t.total:
+		l.adopt(rules[best])
+	case l.rule.output >= capAdded && score > 0.4*t.total && s.costs.impliedCap == 0 && !s.profile.ReservesOutput:
 		l.rule = tokenRules[0] // or we would take their spending for our own
 	}
 }
+
+func (l *reported) adopt(r rule) {
+	l.rule, l.trial.decided = r, true
+	l.model.Recost()
+}
+
+func lowest(scores []float64) int { return slices.Index(scores, slices.Min(scores)) }

@@ -38,6 +38,9 @@ func fleets(w workload.Workload) []Scenario {
 	l.add("4/slow", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), func(s *Scenario) {
 		s.Processes, s.Workers, s.Slow, s.Target.Fairness = 4, 64, true, 0.95
 	})
+	l.add("4/free-output/one-by-one", provider(governortest.OpenAI, w, limiter.Tokens, fleetPace), billed(EstimateOnly), func(s *Scenario) {
+		s.Processes, s.Workers, s.Stagger, s.Target.Fairness = 4, 64, 5*time.Second, 0.95
+	})
 	l.target = Rivals
 	for _, processes := range []int{4, 20} {
 		add := func(name string, a limiter.Algorithm, d limiter.Dialect) {

@@ -82,6 +82,7 @@ func middleware(w workload.Workload) []Scenario {
 	}
 	l.add("gcra/small-burst/x-delta", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Delta))))
 	l.add("gcra/small-burst/draft8", ruled(w, limiter.RetryAfter, calls(pace/5, time.Minute/5, limiter.Bucket, limiter.Stating(limiter.Draft8))))
+	l.add("gcra/x-epoch-5s", ruled(w, limiter.RetryAfter, calls(5, 5*time.Second, limiter.Bucket, limiter.Epoch)))
 	l.add("fixed/x-epoch-10s", ruled(w, limiter.RetryAfter, calls(30, 10*time.Second, limiter.OpenedWindow, limiter.Epoch)))
 	l.add("fixed/x-delta-1s", ruled(w, limiter.RetryAfter, calls(3, time.Second, limiter.FixedWindow, limiter.Delta)))
 	l.add("fixed/x-delta-15m", ruled(w, limiter.RetryAfter, calls(pace, 15*time.Minute, limiter.OpenedWindow, limiter.Delta)),
