@@ -64,7 +64,7 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 // calls back. Its resets are then too short to show how fast it refills.
 func (f *refill) explore(size, rate, level, remaining float64) {
 	switch {
-	case f.fits >= 6 && f.step >= 1 && size <= 10*rate && level < size/3 && remaining >= 0.7*size-1 && f.high > 1.1*rate:
+	case f.fits >= 6 && f.step >= 1 && size <= 10*rate && size > 1.5*rate && level < size/3 && remaining >= 0.7*size-1 && f.high > 1.1*rate:
 		f.tried = 1.03 * rate
 	case f.tried > 0 && remaining < size/5:
 		f.tried = 0.98 * rate
@@ -85,8 +85,8 @@ func (f *refill) window(size float64) (float64, bool) {
 	if f.fits == 0 || f.doubtUntil > 0 || f.low > f.high {
 		return 0, false
 	}
-	if f.tried > 0 {
-		return size / clamp(f.tried, f.low, f.high), true
+	if f.tried > f.low && f.tried < size/1.5 {
+		return size / min(f.tried, f.high), true
 	}
 	for _, w := range usualWindows {
 		if rate := size / w; f.low <= rate && rate <= f.high {
