@@ -137,7 +137,7 @@ func (l *Limit) waitForTrust(at, amount, unconfirmed float64) float64 {
 
 func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed float64) float64 {
 	b, span := l.bucket, l.span()
-	margin := baseMargin*span + min(1.5*unconfirmed+c.Amount-c.Held, shiftMargin*span) + l.doubt(c, unconfirmed)
+	margin := baseMargin*span + min(1.5*unconfirmed+min(c.Amount-c.Held, baseMargin*span), shiftMargin*span) + l.doubt(c, unconfirmed)
 	if c.Error > 0 && c.Held == 0 {
 		margin += c.Amount * (0.1 + min(c.Error, 0.2)/2) // the worst error so far is not the worst there is
 	}
