@@ -13,10 +13,6 @@ type Cost struct {
 	Held   float64 // the part of Amount that is a guess at output, to be settled
 	Taken  bool    // the server takes Held on admission too, and refunds the unused part
 	Error  float64 // by what share of itself an estimate like this may be low
-
-	// Streamed is the output that streams have shown since the last reading. It
-	// gives away long answers, of which the holds know nothing until they end.
-	Streamed float64
 }
 
 // Ticket ties a call's response to the state in which it was sent.

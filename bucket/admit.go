@@ -157,8 +157,8 @@ func (l *Limit) waitForBucket(now time.Time, at float64, c Cost, unconfirmed flo
 	}
 	eased := l.crowd.wait(at, (b.Level(now)-kept)/(span*(1-l.reserve)), span, b.rate)
 	wait := max(b.shortBy(need), eased)
-	if c.Streamed > 0 && !c.Taken {
-		wait = max(wait, l.last.at+(c.Streamed+c.Amount+baseMargin*span+l.last.rounding-l.last.remaining)/b.rate-at)
+	if l.streamed > 0 && !c.Taken {
+		wait = max(wait, l.last.at+(l.streamed+c.Amount+baseMargin*span+l.last.rounding-l.last.remaining)/b.rate-at)
 	}
 	return wait
 }

@@ -59,7 +59,7 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	}
 	length = roundWindow(length)
 	// A sliding window that is in use has a short reset, whatever its length.
-	if length >= b.length || now-b.lengthAt > 4*minute && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
+	if length >= b.length || now-b.lengthAt > 4*min(b.length, minute) && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
 		b.length, b.lengthAt = max(length, 1), now
 	}
 	b.noteOpening(sent)

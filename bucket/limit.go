@@ -27,6 +27,8 @@ type Limit struct {
 
 	unreserved int // readings in a row that left too much for a server that reserves
 
+	streamed float64 // output since the last reading
+
 	account account // what we have sent
 	last    lastReading
 	bucket  *Bucket // the model of a Continuous limit
@@ -103,6 +105,10 @@ func (l *Limit) Fits() bool { return l.crowd.misfits < enoughMisfits }
 // Unreserved reports whether a run of readings shows that the server does not take
 // what calls hold, as [Cost.Taken] said. One reading may, since refill makes up for long calls.
 func (l *Limit) Unreserved() bool { return l.unreserved >= 20 }
+
+// Streamed tells the Limit how much output streams have carried since its last
+// reading. That gives away long answers, of which holds know nothing until they end.
+func (l *Limit) Streamed(tokens float64) { l.streamed = tokens }
 
 // Recost tells the Limit that calls are costed by another rule from now on, so
 // that the old rule's errors are not taken for company.

@@ -172,6 +172,6 @@ func TestStreamedOutputHoldsCallsBack(t *testing.T) {
 	cost := bucket.Cost{Amount: 30, Held: 30}
 	l := follow(cost, perMinute(headers.OutputTokens, 6000, 2000), 0)
 	wantNear(t, "the wait", l.Wait(at(5), cost).Seconds(), 0, 0)
-	cost.Streamed = 3000 // a debt of 500 by then, which takes 5 seconds to refill
+	l.Streamed(3000) // a debt of 500 by then, which takes 5 seconds to refill
 	wantNear(t, "the wait during a long answer", l.Wait(at(5), cost).Seconds(), 6.5, 1)
 }

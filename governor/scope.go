@@ -103,7 +103,7 @@ func (s *scope) waitLocked(now time.Time, c *call) (wait time.Duration, binding 
 	for _, l := range s.limits {
 		cost := s.costs.on(l, &c.load)
 		if l.unit == headers.OutputTokens {
-			cost.Streamed = float64(s.streamed.Load() - l.streamed)
+			l.model.Streamed(float64(s.streamed.Load() - l.streamed))
 		}
 		// Once the server has turned down such a call, others need not wait while a
 		// full bucket is saved up for the next.
