@@ -68,6 +68,7 @@ type dialect struct {
 var (
 	anthropic = &dialect{prefix: "anthropic-ratelimit-", window: time.Minute, rounding: 500}
 	ietf      = &dialect{prefix: "ratelimit-"}
+	liteLLM   = &dialect{prefix: "x-litellm-key-", implied: "key", window: time.Minute}
 
 	dialects = []*dialect{
 		{prefix: "x-ratelimit-"},
@@ -80,7 +81,7 @@ var (
 		{prefix: "x-ratelimitbysize-", implied: "bysize-tokens"},
 		{prefix: "ratelimitbysize-", implied: "bysize-tokens"},
 		{prefix: "x-tokenlimit-", implied: "tokens", window: time.Second},
-		{prefix: "x-litellm-key-", implied: "key", window: time.Minute},
+		liteLLM,
 		{prefix: "x-trial-endpoint-", implied: "trial", window: time.Minute},
 		{prefix: "x-endpoint-monthly-", implied: "monthly"},
 	}
@@ -148,6 +149,12 @@ func interpret(name string) *meaning {
 	}
 	if strings.ContainsFunc(name, unprintable) {
 		return nil
+	}
+	// These end in a model's name, where "fast" is no tier and "2m" no window.
+	for _, unit := range []Unit{Requests, Tokens} {
+		if model, ok := strings.CutPrefix(name, liteLLM.prefix+"remaining-"+string(unit)+"-"); ok {
+			return &meaning{roleRemaining, subject{name, "key-" + string(unit) + "-" + model, unit, liteLLM.window, liteLLM}}
+		}
 	}
 	for _, d := range dialects {
 		if rest, ok := strings.CutPrefix(name, d.prefix); ok {
