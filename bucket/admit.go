@@ -218,6 +218,9 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 // waitForRoom returns the seconds until a window has need left.
 func (l *Limit) waitForRoom(at float64, c Cost, need float64) float64 {
 	wait := l.window.wait(l.size, at, max(0, l.size-need))
+	if b := &l.window.boundary; l.kind == SlidingWindow && l.window.exact && b.known && !b.crossed && need < 2 && l.account.sentAt < b.end() {
+		wait = min(wait, b.end()-at) // the length is only a guess, so one call goes at the reset
+	}
 	if wait > 0 {
 		l.blockedAt = at + wait
 	} else if at < l.blockedAt+l.length {

@@ -59,7 +59,8 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	}
 	length = roundWindow(length)
 	// A sliding window that is in use has a short reset, whatever its length.
-	if length >= b.length || now-b.lengthAt > 4*min(b.length, minute) && r.Remaining.Value >= 0.99*r.Limit.Value-1 {
+	whole := r.Remaining.Value >= 0.99*r.Limit.Value-1 || b.jumps >= 4 && length >= b.length-2*step
+	if length >= b.length || whole && now-b.lengthAt > 4*min(b.length, minute) {
 		b.length, b.lengthAt = max(length, 1), now
 	}
 	b.noteOpening(sent)

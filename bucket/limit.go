@@ -162,6 +162,9 @@ func (l *Limit) pickKind() {
 	}
 	best := shapes[l.window.best]
 	l.kind, l.length = best.kind, l.window.length(best)
+	if l.kind != Continuous && l.window.exact {
+		l.caution = 0 // any part of a call would cost a whole one in every window
+	}
 }
 
 // span is the size that margins are shares of: at most a minute's refill, so that

@@ -18,6 +18,7 @@ type refill struct {
 	low, high  float64 // the rates that fit the readings so far
 	fits       int     // readings behind low and high
 	misfits    int     // readings in a row that did not fit
+	odd        int     // readings among the fits that did not
 	doubtUntil float64 // at the earliest; 0 if there is no doubt
 	step       float64 // seconds to which resets are rounded
 	longest    float64 // reset among the readings that fit
@@ -43,13 +44,14 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 			f.fits, f.misfits, f.longest = f.fits+1, 0, max(f.longest, r.Reset.Value.Seconds())
 			f.estimate(size, r)
 			// A sliding window that is in use has resets too short to measure a rate by.
-			if now > f.doubtUntil && f.fits >= 6 && !math.IsInf(f.high, 1) && size >= 5*f.step*f.low {
+			if now > f.doubtUntil && f.fits >= 6+8*f.odd && !math.IsInf(f.high, 1) && size >= 5*f.step*f.low {
 				f.doubtUntil = 0
 			}
 			return
 		}
 		// One odd reply does not outweigh a record.
 		if f.misfits++; f.misfits < min(3, f.fits) {
+			f.odd++
 			return
 		}
 	}
@@ -57,7 +59,7 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 		f.doubtUntil = now + 2*minute + min(r.Reset.Value.Seconds(), minute)
 	}
 	f.low, f.high, f.fits, f.misfits, f.longest = low, high, 1, 0, r.Reset.Value.Seconds()
-	f.likely, f.weight, f.tried = 0, 0, 0
+	f.odd, f.likely, f.weight, f.tried = 0, 0, 0, 0
 }
 
 // explore raises the rate of a small bucket that stands nearly full while we hold
