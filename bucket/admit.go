@@ -20,10 +20,6 @@ const (
 	estimateBias = 0.04 // by this share the estimates of many calls may all be low
 )
 
-// scoutTimes are the seconds after the first reading at which one kept-back call
-// each is let go, to find out whether an unstated window is under a minute.
-var scoutTimes = [...]float64{2, 11}
-
 // Wait returns how long a call should wait. It is zero when the call may go. A
 // reading or a settlement changes the answer.
 //
@@ -94,8 +90,9 @@ func (l *Limit) shortestWindow(at float64) float64 {
 		return l.refill.longest
 	case w.boundary.known && l.kind != Continuous:
 		return max(w.boundary.length, w.boundary.likely-at)
-	case w.exact && l.kind != Continuous && at < l.born+scoutTimes[1]+5:
-		return sliceLengths[1]
+	case w.exact && l.kind != Continuous:
+		shortest, _ := w.slice.untested(at)
+		return shortest
 	}
 	return math.Inf(1)
 }
@@ -206,11 +203,11 @@ func (l *Limit) waitForWindow(now time.Time, at float64, c Cost, unconfirmed flo
 	if !l.window.exact || l.window.stated > 0 || l.window.boundary.known {
 		return wait
 	}
-	for i, after := range scoutTimes {
-		kept := float64(len(scoutTimes)-i) * c.Amount
-		if left := l.born + after - at; left > 0 && 4*kept < l.size && l.Level(now) < need+kept {
-			wait = max(wait, left)
-		}
+	// A window that is filled in one burst never shows that it is under a minute, so
+	// a call is kept back to look after each length that it may have.
+	shortest, n := l.window.slice.untested(at)
+	if kept := float64(n) * c.Amount; n > 0 && 4*c.Amount < l.size && l.Level(now) < need+kept {
+		wait = max(wait, l.account.sentAt+shortest+1-at)
 	}
 	return wait
 }

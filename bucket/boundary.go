@@ -10,13 +10,14 @@ import (
 // boundary works out when the server's current window ends, from resets that are
 // rounded and stale. All times are seconds on the Limit's clock.
 type boundary struct {
-	known   bool
-	early   float64 // not before this
-	likely  float64 // if resets are stamped at admission, as they usually are
-	sure    float64 // even if they are stamped with the response
-	step    float64 // resolution of the reset
-	jumps   int     // windows in a row that ended a whole window after the last
-	crossed bool    // a second window has been seen
+	known    bool
+	early    float64 // not before this
+	likely   float64 // if resets are stamped at admission, as they usually are
+	sure     float64 // even if they are stamped with the response
+	furthest float64 // of all resets
+	step     float64 // resolution of the reset
+	jumps    int     // windows in a row that ended a whole window after the last
+	crossed  bool    // a second window has been seen
 
 	length   float64 // of a window: the longest recent reset
 	lengthAt float64
@@ -36,6 +37,8 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 		sure = b.onOurClock(now, r)
 		early, likely = sure-step-1, sure
 	}
+	length := b.noteLength(now, sent, r)
+	b.furthest = max(b.furthest, sure)
 	if b.known && early <= b.sure+reorderSpan/4 && sure >= b.early-reorderSpan/4 {
 		b.early, b.likely, b.sure = max(b.early, early), min(b.likely, likely), min(b.sure, sure)
 		b.noteOpening(sent)
@@ -50,21 +53,36 @@ func (b *boundary) note(now, sent float64, r headers.Limit, newest bool) (curren
 	}
 	b.crossed, b.known, b.lateness = b.known, true, b.lateness*0.97
 	b.early, b.likely, b.sure, b.step, b.openedByUs = early, likely, sure, step, 0
-	length := math.Ceil(likely - sent - 0.01)
-	if !r.ResetAt.IsZero() && now-sent < reorderSpan {
-		// A window that opens with a call ends between two whole seconds, and its reset is rounded up.
-		if length = math.Round(reset); math.Mod(length, 10) != 0 {
-			length--
-		}
-	}
-	length = roundWindow(length)
 	// A sliding window that is in use has a short reset, whatever its length.
-	whole := r.Remaining.Value >= 0.99*r.Limit.Value-1 || b.jumps >= 4 && length >= b.length-2*step
-	if length >= b.length || whole && now-b.lengthAt > 4*min(b.length, minute) {
+	whole := r.Remaining.Value >= 0.99*r.Limit.Value-1 ||
+		b.jumps >= 4 && r.Remaining.Value >= r.Limit.Value/2 && length >= b.length-2*step
+	if whole && now-b.lengthAt > 4*min(b.length, minute) {
 		b.length, b.lengthAt = max(length, 1), now
 	}
 	b.noteOpening(sent)
 	return true
+}
+
+// noteLength returns the least length of window that a reset shows, and keeps the
+// longest. Any reading may show it, since the call that opened a window can be the
+// last to be answered.
+func (b *boundary) noteLength(now, sent float64, r headers.Limit) float64 {
+	length := math.Ceil(r.Reset.Value.Seconds() - 0.01)
+	if !r.ResetAt.IsZero() {
+		// A window that opens with a call ends between two whole seconds, and its reset is rounded up.
+		if now-sent >= reorderSpan {
+			length = math.Floor(b.onOurClock(now, r) - sent + 0.1)
+		} else if length = math.Round(r.Reset.Value.Seconds()); math.Mod(length, 10) != 0 {
+			length--
+		}
+		if length >= 4 { // with the clocks' offset, that may be two seconds out
+			length = math.Round(length/5) * 5
+		}
+	}
+	if length = roundWindow(length); length >= b.length {
+		b.length, b.lengthAt = max(length, 1), now
+	}
+	return length
 }
 
 // roundWindow returns the round length that a rounded reset most likely stands for.
@@ -100,9 +118,9 @@ func (b *boundary) onOurClock(now float64, r headers.Limit) float64 {
 // setClock takes in a refusal of a call sent at the given time, which says when to
 // come back. With no Date, nothing else shows that an absolute reset is early.
 func (b *boundary) setClock(sent, comeBack float64) {
-	if late := comeBack - b.sure; !b.origin.IsZero() && sent > b.early && late > 2 && late < b.length {
+	if late := comeBack - b.furthest; !b.origin.IsZero() && sent > b.early && late > 2 && late < b.length {
 		b.behind += late
-		b.early, b.likely, b.sure = b.early+late, b.likely+late, b.sure+late
+		b.early, b.likely, b.sure, b.furthest = b.early+late, b.likely+late, b.sure+late, comeBack
 	}
 }
 

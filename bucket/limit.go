@@ -61,9 +61,6 @@ func NewLimit(since, now time.Time, first headers.Limit, reserve float64) *Limit
 	l.born, l.window.exact = l.clock(now), first.Unit == headers.Requests
 	if first.Reset.Known {
 		l.window.best = cautiousWithReset
-		if first.ResetAt.IsZero() { // a sliding window shows its length only when it is empty
-			l.window.boundary.length = roundWindow(math.Floor(first.Reset.Value.Seconds()))
-		}
 	}
 	l.readShape(l.born, l.born, 0, &Reading{Limit: first})
 	l.refill = refill{} // Observe shows it the same reading again

@@ -95,7 +95,9 @@ func (l *Limit) Exhausted(now time.Time, t *Ticket, hint time.Duration) {
 		l.pickKind()
 	}
 	if t.logged > l.size { // it counted on quota having returned
-		w.errors[w.best] += l.size / 20
+		if w.errors[w.best] += l.size / 20; w.exact && !l.hasRivals() {
+			w.errors[w.best] += l.size / 3 // nothing else can be to blame
+		}
 	}
 	if l.kind == Continuous || l.unit != headers.Requests {
 		l.caution = min(l.caution+max(t.cost.Amount, l.account.typical)/2, l.span()/10)
@@ -116,12 +118,15 @@ func (l *Limit) correct(now time.Time, s *stamp, r *Reading) (ours, theirs, coun
 	w, at := &l.window, l.clock(now)
 	if _, sure := l.refill.window(l.size); sure {
 		w.latest = anchor{at: s.at, spent: s.logged, used: l.size - r.Remaining.Value}
-		w.trial = w.latest
+		if w.trial = w.latest; l.refill.fits < 8 && r.Reset.Known {
+			w.boundary.noteLength(at, s.at, r.Limit) // it may yet prove a window
+		}
 		return ours, theirs, ours + theirs, true
 	}
 	returned := w.returned(l.size, s.at)
 	if miss := l.correctWindow(at, s, r); l.kind != Continuous {
-		return ours, miss, l.last.remaining - r.Remaining.Value, !returned
+		counted = l.last.remaining - r.Remaining.Value
+		return ours, miss, counted, !returned && counted > -l.size/20 // or else a window ended unforeseen
 	}
 	return ours, theirs, ours + theirs, true
 }

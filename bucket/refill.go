@@ -65,9 +65,12 @@ func (f *refill) note(now, age, size float64, r *Reading) {
 // explore raises the rate of a small bucket that stands nearly full while we hold
 // calls back. Its resets are then too short to show how fast it refills.
 func (f *refill) explore(size, rate, level, remaining float64) {
+	full := remaining >= 0.7*size-1 || f.longest <= 1 && remaining >= size-rate-1 // a window counts a second's calls
 	switch {
-	case f.fits >= 6 && f.step >= 1 && size <= 10*rate && size > 1.5*rate && level < size/3 && remaining >= 0.7*size-1 && f.high > 1.1*rate:
-		f.tried = 1.03 * rate
+	case f.fits >= 6 && f.step >= 1 && size <= 10*rate && size > 1.5*rate && level < size/3 && full && f.high > 1.1*rate:
+		if f.tried = 1.03 * rate; remaining >= size-1 {
+			f.tried = 1.1 * rate
+		}
 	case f.tried > 0 && remaining < size/5:
 		f.tried = 0.98 * rate
 	}
@@ -87,7 +90,10 @@ func (f *refill) window(size float64) (float64, bool) {
 	if f.fits == 0 || f.doubtUntil > 0 || f.low > f.high {
 		return 0, false
 	}
-	if f.tried > f.low && f.tried < size/1.5 {
+	switch {
+	case f.tried >= size/1.5 && f.high >= size:
+		return 1, true
+	case f.tried > f.low:
 		return size / min(f.tried, f.high), true
 	}
 	for _, w := range usualWindows {

@@ -1,6 +1,9 @@
 package bucket
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // sliceLengths are the windows under a minute that a server may leave unstated,
 // in seconds and longest first. Azure counts requests so.
@@ -16,6 +19,18 @@ type slice struct {
 	notUntil [len(sliceLengths)]float64
 }
 
+// untested returns how many lengths under the one in force no recent count has ruled
+// out, and the shortest of them.
+func (s *slice) untested(at float64) (shortest float64, n int) {
+	shortest = math.Inf(1)
+	for i, length := range sliceLengths {
+		if at >= s.notUntil[i] && (s.length == 0 || length < s.length) {
+			shortest, n = length, n+1
+		}
+	}
+	return shortest, n
+}
+
 // noteSlice takes in a count of requests that may be off by tolerance, and what was
 // predicted for it. It reports whether the length has changed.
 func (w *window) noteSlice(size float64, seen *anchor, predicted, tolerance float64) bool {
@@ -23,7 +38,7 @@ func (w *window) noteSlice(size float64, seen *anchor, predicted, tolerance floa
 	for i, length := range sliceLengths {
 		recent := w.takenIn(w.span(length)+reorderSpan, seen.at)
 		older := w.takenIn(w.length(shape{}), seen.at) - recent
-		if seen.used-tolerance > recent {
+		if seen.used-tolerance > w.takenIn(w.span(length)+reorderSpan+1, seen.at) { // a counter holds the second before too
 			s.notUntil[i] = seen.at + 3*minute
 		}
 		switch {

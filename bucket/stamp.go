@@ -84,6 +84,9 @@ func (l *Limit) stampedAgo(age float64, r *headers.Limit) (ago float64, dated bo
 	if r.ResetAt.IsZero() || l.kind != Continuous || l.chargedLate || r.Remaining.Value <= r.Rounding {
 		return 0, false
 	}
+	if l.window.exact && r.Remaining.Value > l.last.remaining+l.size/4 {
+		return 0, false // a slow call's count from long ago, under what may yet prove a window
+	}
 	ago = max(0, (l.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds())
 	return ago, ago < age-3-r.Rounding/l.bucket.rate
 }

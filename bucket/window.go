@@ -121,7 +121,7 @@ func (w *window) most(ours float64) float64 {
 
 // counted returns how much of from.used a sliding counter still holds.
 func (w *window) counted(size, length float64, from anchor, at float64) float64 {
-	current := clamp(from.spent-w.history.upTo(from.early-length), 0, from.used)
+	current := clamp(from.spent-w.history.upTo(max(from.early, from.end-0.5)-length), 0, from.used)
 	left := max(from.end-from.at, 1e-3)
 	fading := min(from.used-current, size*left/length)
 	if at < from.end {

@@ -2,6 +2,7 @@ package bucket_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -91,4 +92,41 @@ func TestOneReadingDoesNotForeseeALongWait(t *testing.T) {
 	// This fits a window of a minute as well as a bucket that takes 100 minutes to fill.
 	l := follow(one, reading(headers.Requests, 100, 99, time.Minute, time.Second), 0)
 	wantNear(t, "the least wait for 250 calls", l.Soonest(start, 250, 1).Seconds(), 120, 1)
+}
+
+func TestShortWindowIsLookedForInEveryBurst(t *testing.T) {
+	// Thirty calls in any ten seconds, and the first burst comes long after the first call.
+	l := follow(one, remaining(29), 0)
+	var sent []float64
+	for now := 500.0; now < 600; now += 0.05 + l.Wait(at(now+0.05), one).Seconds() {
+		sent = append(sent, now)
+		oldest, _ := slices.BinarySearch(sent, now-10)
+		left := 30 - len(sent[oldest:])
+		if left < 0 {
+			t.Fatalf("call %d would be refused at %.1f s", len(sent), now)
+		}
+		ticket := l.Charge(at(now), one)
+		l.Observe(at(now), &ticket, remaining(float64(left)))
+	}
+	if l.Window() != 10*time.Second || len(sent) < 250 {
+		t.Errorf("sent %d calls in 100 s with a window of %v; want about 300, and 10s", len(sent), l.Window())
+	}
+}
+
+func TestSlowFirstCallShowsTheLengthOfASlidingWindow(t *testing.T) {
+	reset := func(left float64, seconds time.Duration) bucket.Reading {
+		return reading(headers.Requests, 20, left, seconds*time.Second, time.Second)
+	}
+	l := bucket.NewLimit(at(0), at(3), reset(18, 7).Limit, 0)
+	slow := l.Charge(at(0), one)
+	for i, r := range []bucket.Reading{reset(18, 7), reset(17, 6), reset(16, 5), reset(15, 4), reset(14, 3), reset(13, 2), reset(12, 1), reset(12, 3), reset(11, 2)} {
+		now := at(3 + float64(i))
+		ticket := l.Charge(now, one)
+		if l.Observe(now, &ticket, r); i == 6 {
+			l.Observe(now, &slow, reset(19, 10))
+		}
+	}
+	if l.Window() != 10*time.Second {
+		t.Errorf("the window is %v, want 10s", l.Window())
+	}
 }
