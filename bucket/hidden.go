@@ -174,12 +174,12 @@ func (h *Hidden) Sent(now time.Time, tokens float64, inFlight int, waited bool) 
 			h.ramp = max(1.5*m.pace, 2)
 		}
 	case SlidingWindow:
-		used := h.usedIn(at, h.found.window)
-		if used[h.unit] > h.found.start {
+		if h.usedIn(at, h.found.window)[h.unit] > h.found.start {
 			h.found.beyond += m.cost[h.unit]
 		}
-		if mayGrow = false; used[inCalls] >= 10 {
-			h.ramp = max(h.ramp, h.found.batchPace(2*used[h.unit]/used[inCalls])) // calls may have got smaller
+		mayGrow = false
+		if lately := h.usedIn(at, minute); lately[inCalls] >= 5 {
+			h.ramp = max(h.ramp, h.found.batchPace(2*lately[h.unit]/lately[inCalls])) // calls may have got smaller
 		}
 	}
 	h.lastSent = planned

@@ -37,6 +37,7 @@ type belief struct {
 	raised   bool    // the quota or cap came out higher than before, and needs a second look
 	rate     rateSearch
 	cap      capSearch
+	lengths  lengthSearch
 	slide    slide
 }
 
@@ -94,7 +95,7 @@ func (h *Hidden) backoff(r Refusal) time.Duration {
 
 // conclude picks the limit that best explains the latest episode.
 func (h *Hidden) conclude(now float64) {
-	r, was := h.refusal, h.before.found
+	r := h.refusal
 	switch r.Unit {
 	case "":
 	case headers.Requests:
@@ -103,7 +104,8 @@ func (h *Hidden) conclude(now float64) {
 		h.count(inTokens)
 	}
 	h.boundAt = now
-	resume := now + max(r.Hint, h.backoff(r)).Seconds()
+	h.noteEpisode()
+	was, resume := h.lastFound(), now+max(r.Hint, h.backoff(r)).Seconds()
 
 	switch {
 	case h.findCap(now):
@@ -178,6 +180,16 @@ func (h *Hidden) count(unit int) {
 	}
 }
 
+// lastFound returns the finding before the latest episode, in the unit in force.
+func (h *Hidden) lastFound() finding {
+	f, totals := h.before.found, h.totals()
+	if h.unit != h.before.unit && f.kind != Concurrency {
+		ratio := totals[h.unit] / max(totals[h.before.unit], 1)
+		f.start, f.top = f.start*ratio, f.top*ratio
+	}
+	return f
+}
+
 // oldestIn returns when the first call that counts in the window before the
 // refusals was sent.
 func (h *Hidden) oldestIn(window float64) float64 {
@@ -200,8 +212,10 @@ type finding struct {
 	step       float64 // first growth past top, as a share of it
 	doubling   float64 // seconds in which that growth doubles
 
-	window float64 // seconds, for a SlidingWindow
-	beyond float64 // sent over its quota, and not refused
+	window    float64 // seconds, for a SlidingWindow
+	even      bool    // calls are spread over it, as a sliding counter needs
+	notBefore float64 // no call goes sooner
+	beyond    float64 // sent over its quota, and not refused
 }
 
 func (f *finding) at(now float64) float64 {

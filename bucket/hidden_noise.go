@@ -14,7 +14,7 @@ func (h *Hidden) watchForNoise(now float64) {
 	switch {
 	case h.dry > 0:
 		return
-	case was.kind == "" || was.hold > 0 && h.at >= was.since+was.hold && calls > 60:
+	case was.kind == "" || was.hold > 0 && h.at >= was.since+was.hold && (calls > 60 || was.hold > 3*minute):
 		*s = slide{}
 		return
 	}

@@ -8,6 +8,7 @@ import "math"
 // meanwhile. A refusal soon after the last thus measures the rate, and a late one
 // gives only a lower bound.
 type rateSearch struct {
+	began             float64
 	burst, burstFor   float64 // the most accepted at a stretch, and in how many seconds
 	pooled, pooledFor float64 // accepted, and seconds, over the samples that agree
 	settled           bool    // they are a measurement, not a bound
@@ -27,7 +28,7 @@ func (r *rateSearch) depth(rate float64) float64 { return r.burst - rate*r.burst
 func (h *Hidden) beginRate() {
 	h.forgiven = amounts{}
 	recent := h.usedIn(h.at, minute)
-	h.rate = rateSearch{burst: recent[h.unit], burstFor: max(0, h.at-h.oldestIn(minute))}
+	h.rate = rateSearch{began: h.at, burst: recent[h.unit], burstFor: max(0, h.at-h.oldestIn(minute))}
 	for unit := range recent {
 		h.measured[unit] = recent[unit] / (minute + h.rate.burstFor)
 	}
@@ -112,15 +113,14 @@ func (h *Hidden) shownHeld() bool {
 
 // measureRate narrows the rate from the latest sample.
 func (h *Hidden) measureRate() {
-	was := h.before.found
-	early := h.at < was.since+was.hold
+	early := h.at < h.before.found.since+h.before.found.hold
 	if !early && h.shownHeld() {
 		return
 	}
 	s, r, one := h.sample(), &h.rate, h.perCall()
 	accepted := s.rate * s.elapsed
 	if !early && (r.pooledFor > 0 || r.depth(s.rate) < 5*one) {
-		h.plumb(min(s.rate, max(was.top, s.rate/2)))
+		h.plumb(min(s.rate, max(h.lastFound().top, s.rate/2)))
 	}
 	// Speeding up looks like depth too, until a faster pace is seen to gain nothing.
 	r.guessed = r.guessed && (!early || s.calls < 6 || s.pace < 1.08*s.rate || !s.agrees(r.proven, 2*s.calls))
@@ -197,7 +197,7 @@ func (h *Hidden) plumb(rate float64) {
 // that it refused.
 func (h *Hidden) searchUp(s sample, deep bool) {
 	h.rate.proven, h.rate.cuts = s.rate, 0
-	switch pace, was := min(s.pace, 3*s.rate), h.before.found; {
+	switch pace, was := min(s.pace, 3*s.rate), h.lastFound(); {
 	case was.hold == longestHold && pace < 1.08*was.top:
 		h.sweep(was.start, was.top) // it held, and the network's jitter explains the rest
 	case pace < 1.15*s.rate:

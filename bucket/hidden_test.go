@@ -63,6 +63,8 @@ func TestHiddenLimitsAreToldApart(t *testing.T) {
 		"no burst":          {refilling(1, 5), bucket.Continuous, 300, 6000},
 		"a sliding minute":  {atMost(100, time.Minute), bucket.SlidingWindow, 100, 2000},
 		"ten seconds":       {atMost(50, 10*time.Second), bucket.SlidingWindow, 50, 6000},
+		"fifteen seconds":   {atMost(40, 15*time.Second), bucket.SlidingWindow, 40, 3200},
+		"half a minute":     {atMost(60, 30*time.Second), bucket.SlidingWindow, 60, 2400},
 		"calls in flight":   {atMost(12, 2*time.Second), bucket.Concurrency, 12, 7200},
 	} {
 		t.Run(name, func(t *testing.T) {

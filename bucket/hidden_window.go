@@ -1,54 +1,110 @@
 package bucket
 
+import "cmp"
+
 // findWindow explains a refusal by a quota per window, if calls stay refused for
 // some time or such a quota is in force already. Calls resume at the given time.
 //
 // The quota is kept to as a sliding window, which is safe for a fixed one too.
 func (h *Hidden) findWindow(resume float64) bool {
-	const short = 10.0 // seconds
 	was, hint := h.before.found, h.refusal.Hint.Seconds()
-	window, known := was.window, was.kind == SlidingWindow
+	known := was.kind == SlidingWindow
 	longHint := hint >= 2 && hint*h.usedIn(h.drySince, minute)[inCalls] > 3*minute // too long for one call to refill
-	doubt := 0.9                                                                   // seconds of refusals that a short window is allowed
-	if known && h.outlasted(&was) {
-		doubt = short
-	}
+	fit := h.findLength(longHint)
+	window, quota := fit.window, fit.start
+	used, same := h.usedIn(h.drySince, window), known && window == was.window && h.unit == h.before.unit
 	switch {
-	case !known && h.dry == 0 && !longHint:
+	case window == 0:
 		return false
-	case !known && h.dry == 1 && !longHint && h.rate.proven > 0 && h.rate.pooledFor > 2*minute:
-		return false // a bucket that has served for minutes may need seconds for a large call
-	case !known && hint <= short && h.oldestIn(short)+short > h.at:
-		window = short // it has not yet returned what we used
-	case !known || hint > short+1 || h.dry > 0 && h.at-h.drySince > doubt+h.hinted:
-		window = minute
-	}
-
-	quota := was.start
-	if !known || h.dry == 0 {
-		used := h.usedIn(h.drySince, window)
-		returned := min(used[h.unit], h.accepted[h.unit]-h.before.accepted[h.unit])
-		if used[inCalls] < 5 || known && window == short && returned < 0.9*was.start && !longHint {
-			return false // a bucket, refilling slowly
+	case same && h.dry > 0:
+		quota = min(was.start, cmp.Or(quota, was.start))
+	case used[inCalls] < 5:
+		return false // a bucket, refilling slowly
+	case !same || fit.even || quota > 0 && (!h.lengths.proven || window < minute && !h.testing()):
+		quota, h.raised = cmp.Or(quota, used[h.unit]), false
+		for unit := range used {
+			h.measured[unit] = used[unit] * quota / max(used[h.unit], 1)
 		}
-		if known && used[h.unit] < was.start { // the server may still have counted the oldest call
+		if h.unit == inTokens {
+			quota *= 0.992
+		}
+	default:
+		if used[h.unit] < was.start { // the server may still have counted the oldest call
 			used[h.unit] = min(was.start, h.usedIn(h.drySince, window+2*jitter(window)+reorderSpan)[h.unit])
 		}
-		quota = h.fitQuota(used, known)
+		quota = h.fitQuota(used)
 	}
-	h.found = finding{kind: SlidingWindow, window: window, start: quota, top: quota, hold: longestHold - window/2}
+	h.found = finding{kind: SlidingWindow, window: window, even: fit.even, start: quota, top: quota, hold: longestHold - window/2}
 	switch {
 	case h.raised:
-		h.found.hold = 0
+		h.found.hold = window / 3 // past this batch
 	case quota < 20*h.perCall() && (!known || h.dry > 0 || quota != was.start):
 		h.found.hold = minute // a few stray refusals look just like this
 	}
 
+	// Each look costs a refusal, so they are at the commonest lengths.
+	if hint < 2 && !fit.even && (!known || h.dry > 0 && h.usedIn(resume, window)[h.unit] < quota) {
+		if h.found.notBefore = h.drySince + 30; window <= 10 || window == minute && h.dry < 2 {
+			h.found.notBefore = h.drySince + 10
+		}
+	}
 	// Quota that returns before our oldest call is a window old returns all at once.
-	if longHint && resume < h.oldestIn(window)+window-2 {
+	if longHint && !fit.even && resume < h.oldestIn(window)+window-2 {
 		h.forgiven = h.accepted
 	}
 	return true
+}
+
+// findLength returns the length of window that best explains the refusals, or 0 if a
+// rate does. The quota is 0 if they do not all point to one.
+func (h *Hidden) findLength(longHint bool) finding {
+	was, search := h.before.found, &h.lengths
+	known := was.kind == SlidingWindow
+	switch {
+	case known && h.testing():
+		search.proven, search.from = true, h.at-was.window-1 // the quota may have changed
+	case known:
+	case h.dry == 1 && !longHint && h.rate.proven > 0 && h.rate.pooledFor > 2*minute:
+		return finding{} // a bucket that has served for minutes may need seconds for a large call
+	case h.dry > 0 || longHint:
+		search.restart()
+	default:
+		return h.windowBehindRate()
+	}
+
+	if !known || was.window < minute || was.even || !h.testing() {
+		if fit := h.fastestWindow(); fit.window > 0 {
+			return fit
+		}
+	}
+	switch {
+	case known && was.window == minute, h.dry > 0 && h.at-h.drySince > 10, !known && h.refusal.Hint.Seconds() > 10:
+		return finding{window: minute}
+	case known && search.proven && h.dry > 0:
+		return finding{window: was.window, even: was.even}
+	}
+	return finding{}
+}
+
+// windowBehindRate looks for a short window early in the search for a rate. A bucket
+// that asks for seconds of patience never again accepts its opening burst so soon.
+func (h *Hidden) windowBehindRate() finding {
+	last := h.lengths.episodes[1]
+	if h.before.found.kind != Continuous || h.unit != inCalls || h.at > h.rate.began+minute/2 || last.until == last.from {
+		return finding{}
+	}
+	for _, length := range [...]float64{5, 10} {
+		if quota := h.fitWindow(windowGuess{unit: inCalls}, length); quota >= 8 && h.at-h.rate.began > length {
+			h.lengths.restart()
+			return finding{window: length, start: quota}
+		}
+	}
+	return finding{}
+}
+
+// testing reports whether the window in force had served for a minute before this refusal.
+func (h *Hidden) testing() bool {
+	return h.dry == 0 && h.at-h.lengths.episodes[1].until > max(minute, 2*h.before.found.window)
 }
 
 // outlasted reports whether a window's quota came back more than once in the last minute.
@@ -58,22 +114,20 @@ func (h *Hidden) outlasted(f *finding) bool {
 }
 
 // fitQuota returns the quota that the count at a refusal points to.
-func (h *Hidden) fitQuota(used amounts, known bool) float64 {
+func (h *Hidden) fitQuota(used amounts) float64 {
 	old, doubted := h.before.found.start, h.raised
 	h.raised = false
 	batch := amounts{h.accepted[inCalls] - h.batchStart[inCalls], h.accepted[inTokens] - h.batchStart[inTokens]}
-	if known && batch[h.unit] >= 0.95*old && batch[h.unit] < used[h.unit] {
+	if batch[h.unit] >= 0.95*old && batch[h.unit] < used[h.unit] {
 		used = batch // the rest was in a fixed window that has ended
 	}
 	switch {
-	case !known:
-		h.measured = used
 	case used[h.unit] > 1.04*old && !doubted:
 		// The batch may have run across the start of a fixed window. If so, that
 		// window holds just the old quota. The next batch will tell.
 		h.raised, h.forgiven[h.unit] = true, h.accepted[h.unit]-old
 		return old
-	default:
+	case h.before.found.window == minute:
 		h.chooseUnit(used, 0.5/used[inCalls]+0.004, 0.06)
 	}
 	if h.unit == inCalls {
@@ -94,9 +148,13 @@ func (h *Hidden) windowAllowsAt(now, cost float64) float64 {
 	f, log := &h.found, &h.history[h.unit]
 	span, cost := f.window+2*jitter(f.window), min(cost, f.start)
 	switch {
+	case now < f.notBefore:
+		return f.notBefore
+	case f.even && now < f.since+f.hold:
+		return h.lastSent + 1.01*f.window/f.start
 	case h.usedIn(now, span)[h.unit]+cost <= f.start+1e-6:
 		return now
-	case now >= f.since+f.hold && now-h.lastSent < f.window/4:
+	case now >= f.since+f.hold && now-h.lastSent < max(f.window/4, 1.5/h.ramp):
 		// The test of the quota: a batch runs on until it is refused.
 		if f.beyond > 1.5*f.start {
 			h.found = finding{}
