@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"math"
+	"slices"
 	"sort"
 )
 
@@ -97,4 +98,51 @@ func (e *evidence) fit(most float64, began func(at float64) float64) float64 {
 		lowest = min(lowest, e.between(start, r.lastSent))
 	}
 	return max(lowest, most)
+}
+
+// fitsBucket reports whether some bucket would have been empty at every refusal.
+func (e *evidence) fitsBucket() bool {
+	const steps = 32
+	mean := max(1, e.between(e.from, math.Inf(1))) / (e.episodes[0].from - e.from + 1)
+	low, high := math.Log(mean/8), math.Log(32*mean)
+	for range 3 { // each round looks closer around the best rate of the last
+		best, least, step := low, math.Inf(1), (high-low)/steps
+		for i := range steps {
+			rate := low + step*float64(i)
+			if left := e.leftAtRefusals(math.Exp(rate)); left < least {
+				best, least = rate, left
+			}
+		}
+		if least <= 0 {
+			return true
+		}
+		low, high = best-step, best+step
+	}
+	return false
+}
+
+// leftAtRefusals returns the most that a bucket of the given rate can have had to
+// spare when it refused a call.
+func (e *evidence) leftAtRefusals(rate float64) float64 {
+	var drawn, depth float64
+	at, total, least := e.from, e.log.upTo(e.from), math.Inf(1)
+	calls := e.log.entries[e.log.after(e.from):]
+	for _, r := range slices.Backward(e.episodes) {
+		for ; len(calls) > 0 && calls[0].at <= r.lastSent; calls = calls[1:] {
+			drawn = max(0, drawn-rate*(calls[0].at-at)) + calls[0].total - total
+			at, total, depth = calls[0].at, calls[0].total, max(depth, drawn)
+		}
+		then := drawn - rate*max(0, r.until-at)
+		if then < r.cost[e.unit]/4 {
+			return math.Inf(1) // it stood full
+		}
+		least = min(least, then+r.cost[e.unit])
+	}
+	if depth > 1.25*minute*rate {
+		return math.Inf(1) // one that hardly refills fits anything
+	}
+	if e.unit == inTokens {
+		least *= 1.03 // the latest counts are estimates
+	}
+	return depth - least - rate*e.blur
 }

@@ -29,6 +29,7 @@ type refusing struct {
 	from, until float64
 	lastSent    float64 // the last call that it may have counted
 	cost        amounts // of the refused call
+	dry         bool    // nothing was accepted since the last
 }
 
 // noteEpisode adds the latest episode to the evidence.
@@ -36,14 +37,18 @@ func (h *Hidden) noteEpisode() {
 	const rounding = 1.1 // seconds by which a hint may overstate the wait
 	e := &h.lengths.episodes
 	copy(e[1:], e[:])
-	e[0] = refusing{h.at, h.at + max(0, h.refusal.Hint.Seconds()-rounding), h.lastSent + 2*historyGrain, h.opener.cost}
+	e[0] = refusing{h.at, h.at + max(0, h.refusal.Hint.Seconds()-rounding), h.lastSent + 2*historyGrain, h.opener.cost, h.dry > 0}
 }
 
 // fastestWindow returns the window that allows the most, of those that explain the
 // evidence, or a zero finding. Trying a length that is too short costs a refusal or
 // two, but one that is too long would never be found out.
 func (h *Hidden) fastestWindow() (best finding) {
-	unit, keepUnit := h.unit, h.refusal.Unit != "" || h.dry > 0
+	unit, keepUnit := h.unit, h.refusal.Unit != "" || h.dry > 0 && h.recentEpisodes() < 2 || h.lengths.proven && h.unit == inTokens
+	var shortest float64
+	if was := h.before.found; h.lengths.proven || was.window == minute {
+		shortest = was.window // one refusal at a test fits any length
+	}
 	for g, guess := range windowGuesses {
 		switch was := h.before.found; {
 		case guess.unit != h.unit && keepUnit, guess.unit != unit && best.window > 0:
@@ -56,7 +61,7 @@ func (h *Hidden) fastestWindow() (best finding) {
 			lead = 0.9 // an even pace looks the same to both
 		}
 		for i, length := range hiddenLengths {
-			if ruledOut[i] {
+			if ruledOut[i] || length < shortest {
 				continue
 			}
 			quota := h.fitWindow(guess, length)
@@ -86,6 +91,23 @@ func (h *Hidden) fitWindow(guess windowGuess, length float64) (quota float64) {
 		quota = max(quota, fit(e.from-length*float64(i)/phases, length))
 	}
 	return quota
+}
+
+// recentEpisodes counts the episodes of the last minute that came after an accepted call.
+func (h *Hidden) recentEpisodes() (n int) {
+	for _, r := range h.evidence(inCalls, 0).episodes {
+		if !r.dry {
+			n++
+		}
+	}
+	return n
+}
+
+// mayBeBucket reports whether a bucket explains several refusals with calls between them.
+func (h *Hidden) mayBeBucket() bool {
+	calls, tokens := h.evidence(inCalls, 0), h.evidence(inTokens, 0)
+	calls.from, tokens.from = max(h.lengths.from, h.at-2*minute), max(h.lengths.from, h.at-2*minute)
+	return h.dry == 0 && len(calls.episodes) > 1 && (calls.fitsBucket() || tokens.log.total > 0 && tokens.fitsBucket())
 }
 
 // evidence gathers the episodes of the last minute, and the calls that led to them.

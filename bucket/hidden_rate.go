@@ -8,7 +8,6 @@ import "math"
 // meanwhile. A refusal soon after the last thus measures the rate, and a late one
 // gives only a lower bound.
 type rateSearch struct {
-	began             float64
 	burst, burstFor   float64 // the most accepted at a stretch, and in how many seconds
 	pooled, pooledFor float64 // accepted, and seconds, over the samples that agree
 	settled           bool    // they are a measurement, not a bound
@@ -28,7 +27,7 @@ func (r *rateSearch) depth(rate float64) float64 { return r.burst - rate*r.burst
 func (h *Hidden) beginRate() {
 	h.forgiven = amounts{}
 	recent := h.usedIn(h.at, minute)
-	h.rate = rateSearch{began: h.at, burst: recent[h.unit], burstFor: max(0, h.at-h.oldestIn(minute))}
+	h.rate = rateSearch{burst: recent[h.unit], burstFor: max(0, h.at-h.oldestIn(minute))}
 	for unit := range recent {
 		h.measured[unit] = recent[unit] / (minute + h.rate.burstFor)
 	}

@@ -20,7 +20,7 @@ func (h *Hidden) findWindow(resume float64) bool {
 		quota = min(was.start, cmp.Or(quota, was.start))
 	case used[inCalls] < 5:
 		return false // a bucket, refilling slowly
-	case !same || fit.even || quota > 0 && (!h.lengths.proven || window < minute && !h.testing()):
+	case !same || fit.even || quota > 0 && (!h.lengths.proven || window < minute && !h.hasServed()):
 		quota, h.raised = cmp.Or(quota, used[h.unit]), false
 		for unit := range used {
 			h.measured[unit] = used[unit] * quota / max(used[h.unit], 1)
@@ -55,14 +55,18 @@ func (h *Hidden) findWindow(resume float64) bool {
 	return true
 }
 
-// findLength returns the length of window that best explains the refusals, or 0 if a
-// rate does. The quota is 0 if they do not all point to one.
+// findLength returns the window that best explains the refusals, or a zero finding if
+// a rate does. Its quota is 0 if they do not all point to one.
 func (h *Hidden) findLength(longHint bool) finding {
 	was, search := h.before.found, &h.lengths
 	known := was.kind == SlidingWindow
 	switch {
-	case known && h.testing():
+	case known && was.window == minute && !was.even:
+		return h.minuteWindow()
+	case known && h.hasServed():
 		search.proven, search.from = true, h.at-was.window-1 // the quota may have changed
+	case known && !search.proven && !was.even && h.mayBeBucket():
+		return finding{}
 	case known:
 	case h.dry == 1 && !longHint && h.rate.proven > 0 && h.rate.pooledFor > 2*minute:
 		return finding{} // a bucket that has served for minutes may need seconds for a large call
@@ -72,10 +76,8 @@ func (h *Hidden) findLength(longHint bool) finding {
 		return h.windowBehindRate()
 	}
 
-	if !known || was.window < minute || was.even || !h.testing() {
-		if fit := h.fastestWindow(); fit.window > 0 {
-			return fit
-		}
+	if fit := h.fastestWindow(); fit.window > 0 {
+		return fit
 	}
 	switch {
 	case known && was.window == minute, h.dry > 0 && h.at-h.drySince > 10, !known && h.refusal.Hint.Seconds() > 10:
@@ -86,15 +88,30 @@ func (h *Hidden) findLength(longHint bool) finding {
 	return finding{}
 }
 
-// windowBehindRate looks for a short window early in the search for a rate. A bucket
-// that asks for seconds of patience never again accepts its opening burst so soon.
+// minuteWindow keeps to the longest length, unless a run of refusals shows a sliding
+// counter. Lengths need no more tests, and counts alone tell the unit best.
+func (h *Hidden) minuteWindow() finding {
+	if h.dry == 0 && h.unit == inCalls && h.recentEpisodes() >= 4 {
+		if quota := h.fitWindow(windowGuess{inCalls, true}, minute); quota > 0 {
+			return finding{window: minute, start: quota, even: true}
+		}
+	}
+	return finding{window: minute}
+}
+
+// windowBehindRate looks for a window on calls in refusals that no bucket explains.
+// It must promise more speed than the rate has, or spare us long pauses.
 func (h *Hidden) windowBehindRate() finding {
-	last := h.lengths.episodes[1]
-	if h.before.found.kind != Continuous || h.unit != inCalls || h.at > h.rate.began+minute/2 || last.until == last.from {
+	if h.before.found.kind != Continuous || h.rate.shown > 0 || h.recentEpisodes() < 2 || h.mayBeBucket() {
 		return finding{}
 	}
-	for _, length := range [...]float64{5, 10} {
-		if quota := h.fitWindow(windowGuess{unit: inCalls}, length); quota >= 8 && h.at-h.rate.began > length {
+	least := 1.15 * h.usedIn(h.at, minute)[inCalls] / min(minute, h.at)
+	if h.refusal.Hint.Seconds() >= 2 {
+		least *= 0.6
+	}
+	for _, length := range hiddenLengths {
+		quota := h.fitWindow(windowGuess{unit: inCalls}, length)
+		if quota >= 4 && h.unit == inCalls && h.at > length && quota/length > least {
 			h.lengths.restart()
 			return finding{window: length, start: quota}
 		}
@@ -102,8 +119,8 @@ func (h *Hidden) windowBehindRate() finding {
 	return finding{}
 }
 
-// testing reports whether the window in force had served for a minute before this refusal.
-func (h *Hidden) testing() bool {
+// hasServed reports whether the window in force met no refusal for a minute before this one.
+func (h *Hidden) hasServed() bool {
 	return h.dry == 0 && h.at-h.lengths.episodes[1].until > max(minute, 2*h.before.found.window)
 }
 
