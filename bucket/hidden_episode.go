@@ -30,7 +30,7 @@ type belief struct {
 	inFlight int
 	dry      int     // episodes in a row with nothing accepted in between
 	drySince float64 // when the one before those began
-	hinted   float64 // seconds that the server has asked for since then
+	dryUnit  int     // the unit then
 
 	measured amounts // accepted per second, or per window, before it
 	forgiven amounts // accepted before the server was seen to start a new window
@@ -72,12 +72,11 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 	if was.lastCall > 0 && h.accepted[inCalls]-was.accepted[inCalls] < 0.5 && h.at-was.at < 2*minute {
 		h.dry++
 	} else {
-		h.dry, h.drySince, h.hinted = 0, h.at, 0
+		h.dry, h.drySince, h.dryUnit = 0, h.at, h.unit
 	}
 	if !h.refusal.Explained {
 		h.conclude(at)
 	}
-	h.hinted += h.refusal.Hint.Seconds()
 	return max(r.Hint, h.backoff(r)), first
 }
 
@@ -110,7 +109,8 @@ func (h *Hidden) conclude(now float64) {
 	switch {
 	case h.findCap(now):
 	case h.dry > 0 && now-h.drySince > minute+15:
-		h.beginRate() // longer than any window: an outage, which says nothing of the limit
+		h.count(h.dryUnit) // longer than any window: an outage, which says nothing of the limit
+		h.beginRate()
 	case h.dry > 0 && h.at-h.drySince < 0.9: // back too soon to learn anything
 	case h.findWindow(resume):
 		h.ramp = h.found.batchPace(h.perCall())

@@ -37,27 +37,28 @@ func (h *Hidden) noteEpisode() {
 	const rounding = 1.1 // seconds by which a hint may overstate the wait
 	e := &h.lengths.episodes
 	copy(e[1:], e[:])
-	e[0] = refusing{h.at, h.at + max(0, h.refusal.Hint.Seconds()-rounding), h.lastSent + 2*historyGrain, h.opener.cost, h.dry > 0}
+	e[0] = refusing{h.at, h.at + clamp(h.refusal.Hint.Seconds()-rounding, 0, 2*minute), h.lastSent + 2*historyGrain, h.opener.cost, h.dry > 0}
 }
 
 // fastestWindow returns the window that allows the most, of those that explain the
 // evidence, or a zero finding. Trying a length that is too short costs a refusal or
 // two, but one that is too long would never be found out.
 func (h *Hidden) fastestWindow() (best finding) {
-	unit, keepUnit := h.unit, h.refusal.Unit != "" || h.dry > 0 && h.recentEpisodes() < 2 || h.lengths.proven && h.unit == inTokens
-	var shortest float64
-	if was := h.before.found; h.lengths.proven || was.window == minute {
+	was, unit, shortest := h.before.found, h.unit, 0.0
+	if h.lengths.proven {
+		if quota := h.fitWindow(windowGuess{h.unit, was.even}, was.window); quota > 0 {
+			return finding{window: was.window, start: quota, even: was.even}
+		}
+	}
+	if h.lengths.proven || was.window == minute {
 		shortest = was.window // one refusal at a test fits any length
 	}
 	for g, guess := range windowGuesses {
-		switch was := h.before.found; {
-		case guess.unit != h.unit && keepUnit, guess.unit != unit && best.window > 0:
+		if !h.worthTrying(guess) || guess.unit != unit && best.window > 0 {
 			continue
-		case guess.fades && !was.even && (h.dry > 0 || was.kind != SlidingWindow || h.lengths.proven && best.window > 0):
-			continue // it takes two refusals with calls between them to show the fading
 		}
 		ruledOut, lead := &h.lengths.ruledOut[g], 1.1
-		if guess.fades && h.before.found.even {
+		if guess.fades && was.even {
 			lead = 0.9 // an even pace looks the same to both
 		}
 		for i, length := range hiddenLengths {
@@ -72,6 +73,16 @@ func (h *Hidden) fastestWindow() (best finding) {
 	}
 	h.count(unit)
 	return best
+}
+
+// worthTrying reports whether the evidence could tell a guess from the one in force.
+// Another unit, or fading, takes two refusals with accepted calls between them.
+func (h *Hidden) worthTrying(guess windowGuess) bool {
+	was := &h.before.found
+	if guess.unit != h.unit && (h.refusal.Unit != "" || h.dry > 0 && h.recentEpisodes() < 2 || h.lengths.proven && h.unit == inTokens) {
+		return false
+	}
+	return !guess.fades || was.even || h.dry == 0 && was.kind == SlidingWindow
 }
 
 // fitWindow returns the quota with which a sliding window explains the last minute,
@@ -105,8 +116,7 @@ func (h *Hidden) recentEpisodes() (n int) {
 
 // mayBeBucket reports whether a bucket explains several refusals with calls between them.
 func (h *Hidden) mayBeBucket() bool {
-	calls, tokens := h.evidence(inCalls, 0), h.evidence(inTokens, 0)
-	calls.from, tokens.from = max(h.lengths.from, h.at-2*minute), max(h.lengths.from, h.at-2*minute)
+	calls, tokens := h.evidence(inCalls, minute), h.evidence(inTokens, minute)
 	return h.dry == 0 && len(calls.episodes) > 1 && (calls.fitsBucket() || tokens.log.total > 0 && tokens.fitsBucket())
 }
 
@@ -114,7 +124,7 @@ func (h *Hidden) mayBeBucket() bool {
 func (h *Hidden) evidence(unit int, length float64) evidence {
 	e := evidence{log: &h.history[unit], unit: unit, from: h.at - minute, blur: jitter(length) + 2*historyGrain}
 	for i, r := range h.lengths.episodes {
-		if r.cost[inCalls] == 0 || r.from < h.lengths.from || r.until < h.at-minute {
+		if i > 0 && (r.cost[inCalls] == 0 || r.from < h.lengths.from || r.until < h.at-minute) {
 			break
 		}
 		e.episodes, e.from = h.lengths.episodes[:i+1], min(e.from, r.from)
