@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -45,7 +46,12 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.out, "out", "", "write Markdown, JSON and SVG plots to this `folder`")
 	flags.StringVar(&o.timeline, "timeline", "", "write every attempt, with the true levels that it met, to this `file`")
 	flags.StringVar(&o.log, "log", "", "write the governor's log to this `file`")
+	flags.SetOutput(io.Discard) // or an error would be printed twice
 	switch err := flags.Parse(args); {
+	case errors.Is(err, flag.ErrHelp):
+		flags.SetOutput(nil)
+		flags.Usage()
+		return o, err
 	case err != nil:
 		return o, err
 	case flags.NArg() > 0:

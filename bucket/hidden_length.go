@@ -117,7 +117,7 @@ func (h *Hidden) recentEpisodes() (n int) {
 // mayBeBucket reports whether a bucket explains several refusals with calls between them.
 func (h *Hidden) mayBeBucket() bool {
 	calls, tokens := h.evidence(inCalls, minute), h.evidence(inTokens, minute)
-	return h.dry == 0 && len(calls.episodes) > 1 && (calls.fitsBucket() || tokens.log.total > 0 && tokens.fitsBucket())
+	return h.dry <= 1 && h.recentEpisodes() > 1 && (calls.fitsBucket() || tokens.log.total > 0 && tokens.fitsBucket())
 }
 
 // evidence gathers the episodes of the last minute, and the calls that led to them.

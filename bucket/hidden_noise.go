@@ -14,7 +14,8 @@ func (h *Hidden) watchForNoise(now float64) {
 	switch {
 	case h.dry > 0:
 		return
-	case was.kind == "" || was.hold > 0 && h.at >= was.since+was.hold && (calls > 60 || was.hold > 3*minute):
+	case was.kind == "" || was.hold > 0 && h.at >= was.since+was.hold && (calls > 60 || was.hold > 3*minute),
+		s.refusals >= 3 && calls > max(24, 4*s.calls/float64(s.refusals)): // slowing down has helped
 		*s = slide{}
 		return
 	}

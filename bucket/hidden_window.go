@@ -65,7 +65,7 @@ func (h *Hidden) findLength(longHint bool) finding {
 		return h.minuteWindow()
 	case known && h.hasServed():
 		search.proven, search.from = true, h.at-was.window-1 // the quota may have changed
-	case known && !search.proven && !was.even && h.mayBeBucket():
+	case (!search.proven && !was.even || !known || h.recentEpisodes() >= 3) && h.mayBeBucket():
 		return finding{}
 	case known:
 	case h.dry == 1 && !longHint && h.rate.proven > 0 && h.rate.pooledFor > 2*minute:
@@ -102,7 +102,7 @@ func (h *Hidden) minuteWindow() finding {
 // windowBehindRate looks for a window on calls in refusals that no bucket explains.
 // It must promise more speed than the rate has, or spare us long pauses.
 func (h *Hidden) windowBehindRate() finding {
-	if h.before.found.kind != Continuous || h.rate.shown > 0 || h.recentEpisodes() < 2 || h.mayBeBucket() {
+	if h.before.found.kind != Continuous || h.rate.shown > 0 || h.recentEpisodes() < 2 {
 		return finding{}
 	}
 	least := 1.15 * h.usedIn(h.at, minute)[inCalls] / min(minute, h.at)

@@ -101,6 +101,10 @@ func hidden(w workload.Workload) []Scenario {
 			l.add("silent/"+string(unit)+"/"+a.name, ruled(w, limiter.Silent, rule(w, unit, pace, a.Algorithm, nil)))
 		}
 	}
+	l.add("silent/per-15s/sliding", ruled(w, limiter.Silent, calls(30, 15*time.Second, limiter.SlidingLog, nil)))
+	l.add("silent/per-30s/fixed", ruled(w, limiter.Silent, calls(60, 30*time.Second, limiter.FixedWindow, nil)))
+	l.add("silent/sliding-counter", ruled(w, limiter.Silent, calls(pace, time.Minute, limiter.SlidingCounter, nil)))
+	l.add("retry-after/per-10s", ruled(w, limiter.RetryAfter, calls(20, 10*time.Second, limiter.OpenedWindow, nil)))
 	l.add("groq/free-tier", ruled(w, limiter.RetryAfter,
 		calls(30, time.Minute, limiter.Bucket, nil),
 		calls(500_000, day, limiter.Bucket, limiter.Groq),
