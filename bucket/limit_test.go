@@ -175,3 +175,27 @@ func TestStreamedOutputHoldsCallsBack(t *testing.T) {
 	l.Streamed(3000) // a debt of 500 by then, which takes 5 seconds to refill
 	wantNear(t, "the wait during a long answer", l.Wait(at(5), cost).Seconds(), 6.5, 1)
 }
+
+func TestSmallCallThatOvertakesALargeOneRaisesNothing(t *testing.T) {
+	l := follow(bucket.Cost{Amount: 100}, perMinute(headers.InputTokens, 30_000, 9900), 0)
+	l.Charge(at(1), bucket.Cost{Amount: 8000})
+	small := l.Charge(at(1.02), bucket.Cost{Amount: 100})
+	before := l.Level(at(1.1))
+	l.Observe(at(1.1), &small, perMinute(headers.InputTokens, 30_000, 10_300))
+	wantNear(t, "the level", l.Level(at(1.1)), before, 100)
+}
+
+func TestRoundingOfAFullBucketIsNotCompany(t *testing.T) {
+	full := reading(headers.OutputTokens, 9300, 9000, 0, time.Second)
+	full.Rounding = 500
+	cost := bucket.Cost{Amount: 10, Held: 10}
+	l := follow(cost, full, 0)
+	for i := 1.0; i < 1000; i++ {
+		ticket := l.Charge(at(0.6*i), cost)
+		l.Observe(at(0.6*i+0.05), &ticket, full)
+		l.Settle(at(0.6*i+0.2), &ticket, 0, 10)
+	}
+	if company := l.Company(); company > 0 {
+		t.Errorf("others seem to spend %.1f for each token of ours", company)
+	}
+}

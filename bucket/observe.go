@@ -174,9 +174,9 @@ func (l *Limit) correctBucket(now time.Time, s *stamp, r *Reading, ours float64)
 	}
 	b.set(now, clamp(level, low, high))
 
-	// Refill that a full bucket could not take is nobody's spending.
+	// Refill that a full bucket could not take is nobody's spending, even if rounding shows it short.
 	counted := l.last.remaining - r.Remaining.Value + b.rate*(s.filling-l.last.filling)
-	return min(counted-ours, l.size-r.Remaining.Value)
+	return min(counted-ours, max(0, l.size-r.Remaining.Value-r.Rounding))
 }
 
 // noise returns by how much a reading can differ from our books with nobody else

@@ -72,7 +72,7 @@ func (l *Limit) stampOf(now time.Time, t *Ticket, r *Reading) stamp {
 	s.earlier = max(0, s.logged-own-h.upTo(s.at-reorderSpan))
 	s.later = max(0, h.upTo(s.at+reorderSpan)-s.logged)
 	if s.unread > 0 {
-		s.overtaken = clamp(s.logged-own-h.upTo(s.at-overtakeSpan), 0, 2*float64(s.unread)*l.account.typical)
+		s.overtaken = clamp(s.logged-own-h.upTo(s.at-overtakeSpan), 0, max(s.earlier, 2*float64(s.unread)*l.account.typical))
 	}
 	return s
 }
