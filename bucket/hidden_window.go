@@ -105,7 +105,11 @@ func (h *Hidden) windowBehindRate() finding {
 	if h.before.found.kind != Continuous || h.rate.shown > 0 || h.recentEpisodes() < 2 {
 		return finding{}
 	}
-	least := 1.15 * h.usedIn(h.at, minute)[inCalls] / min(minute, h.at)
+	lately := h.usedIn(h.at, minute)[inCalls] / min(minute, h.at)
+	if h.at < minute { // the opening burst is no part of the rate
+		lately = min(lately, (h.accepted[inCalls]-h.before.accepted[inCalls])/(h.at-h.before.at))
+	}
+	least := 1.15 * lately
 	if h.refusal.Hint.Seconds() >= 2 {
 		least *= 0.6
 	}
