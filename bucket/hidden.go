@@ -38,6 +38,7 @@ type Hidden struct {
 	before  belief  // as it was when the latest episode began
 	opener  Mark    // the call whose refusal began it
 	refusal Refusal // and what the server said
+	stopped float64 // when the last call before that refusal left; a pause moves lastSent
 	lag     float64 // seconds that a refusal takes to arrive
 	storm   int     // refusals in the episode
 	resumed float64 // when the first call after the episode was sent

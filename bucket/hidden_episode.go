@@ -54,7 +54,7 @@ func (h *Hidden) Refused(now time.Time, m Mark, r Refusal) (pause time.Duration,
 		return r.Hint, true
 	case first:
 		h.before, h.opener, h.refusal = h.belief, m, r
-		h.lastCall, h.storm = h.calls, 1
+		h.lastCall, h.stopped, h.storm = h.calls, h.lastSent, 1
 		h.opener.inFlight = max(m.inFlight, h.lastInFlight) // later calls may have overtaken it
 	case m.call <= h.before.lastCall || h.calls > h.lastCall:
 		return r.Hint, false // overtaken by events

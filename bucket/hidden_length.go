@@ -37,7 +37,7 @@ func (h *Hidden) noteEpisode() {
 	const rounding = 1.1 // seconds by which a hint may overstate the wait
 	e := &h.lengths.episodes
 	copy(e[1:], e[:])
-	e[0] = refusing{h.at, h.at + clamp(h.refusal.Hint.Seconds()-rounding, 0, 2*minute), h.lastSent + 2*historyGrain, h.opener.cost, h.dry > 0}
+	e[0] = refusing{h.at, h.at + clamp(h.refusal.Hint.Seconds()-rounding, 0, 2*minute), h.stopped + 2*historyGrain, h.opener.cost, h.dry > 0}
 }
 
 // fastestWindow returns the window that allows the most, of those that explain the

@@ -111,6 +111,24 @@ func TestOneBurstOfRefusalsIsOneEpisode(t *testing.T) {
 	}
 }
 
+func TestEveryRefusalOfAnEpisodeCountsTheSameCalls(t *testing.T) {
+	const quota = 40
+	for _, refusals := range []int{1, 2, 3} {
+		var h bucket.Hidden
+		var marks []bucket.Mark
+		for i := range quota + refusals {
+			marks = append(marks, h.Sent(at(0.04*float64(i)), 0, i, true))
+		}
+		for _, mark := range marks[quota:] {
+			h.Refused(at(1.75), mark, bucket.Refusal{})
+		}
+		h.Refused(at(3.1), h.Sent(at(3), 0, 0, true), bucket.Refusal{})
+		if found, _ := h.Found(at(3.1), 0); found.Kind != bucket.SlidingWindow || found.Limit != quota {
+			t.Errorf("after %d refusals together: %+v, want a window of %d calls", refusals, found, quota)
+		}
+	}
+}
+
 func TestNamedQuotaIsTaken(t *testing.T) {
 	var h bucket.Hidden
 	h.Sent(start, 500, 0, false)
