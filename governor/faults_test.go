@@ -180,21 +180,21 @@ func (s *storm) check(r *rig) {
 // wantFullSpeed checks that the last minute used nearly all of the tightest limit.
 func (s *storm) wantFullSpeed(r *rig, before governortest.Stats) {
 	after := s.api.Stats()
-	calls := float64(after.Admitted - before.Admitted)
-	use := calls / float64(s.limits.RPM)
-	if limit := s.cfg.Limits.RPM; limit > 0 {
-		use = max(use, calls/float64(limit))
-	}
-	if limit := s.cfg.Limits.TPM; limit > 0 {
-		tokens := 0
-		for _, sent := range r.sent() {
-			if sent.at >= r.now()-time.Minute {
-				tokens += s.costOf(sent.id)
-			}
+	use := float64(after.Admitted-before.Admitted) / float64(s.limits.RPM)
+	// The storm's large calls may run out within the minute, and another limit then binds.
+	share := func(amount, limit int) float64 {
+		if limit == 0 {
+			return 0
 		}
-		use = max(use, float64(tokens)/float64(limit))
+		return float64(amount) / float64(limit)
 	}
-	if use < 0.85 {
+	declared := 0.0
+	for _, sent := range r.sent() {
+		if sent.at >= r.now()-time.Minute {
+			declared += max(share(1, s.cfg.Limits.RPM), share(s.costOf(sent.id), s.cfg.Limits.TPM))
+		}
+	}
+	if use = max(use, declared); use < 0.85 {
 		r.Errorf("five minutes after the faults, %.0f%% of the limit is used: %+v", 100*use, r.gov.Snapshot().Scopes)
 	}
 }
