@@ -15,6 +15,11 @@ const (
 	ceilingCredit = 0.1  // seconds
 )
 
+// ceilingCatchUp is how many seconds a limit on tokens may save up while another
+// declared limit holds calls back. Without that, small calls would wait for one limit
+// and large calls for the other, and a third of both could go unused.
+const ceilingCatchUp = 10
+
 // ceiling enforces one declared limit. A call passes when nothing is owed, and
 // leaves its whole cost as debt.
 type ceiling struct {
@@ -23,6 +28,8 @@ type ceiling struct {
 	unit   headers.Unit
 	limit  float64
 	bucket *bucket.Bucket
+	credit float64    // the part of the bucket's level that may be spent; rest earns no more
+	spent  lastMinute // so that credit never takes a minute past the limit
 
 	// saved is what calls used less than they were charged. It offsets later
 	// excess but admits nothing, since the limit holds by cost at admission.
@@ -40,7 +47,12 @@ func newCeilingGate(now time.Time, model string, limits Limits) *gate {
 				name = "model " + name
 			}
 			c := &ceiling{name: "declared " + name, model: model, unit: unit, limit: float64(limit)}
-			c.bucket = bucket.New(now, c.rate()*ceilingCredit, c.rate())
+			c.credit = c.rate() * ceilingCredit
+			size := c.rate() * ceilingCatchUp
+			if unit == headers.Requests { // servers often count these by the second
+				size = c.credit
+			}
+			c.bucket = bucket.New(now, size, c.rate())
 			g.ceilings = append(g.ceilings, c)
 		}
 	}
@@ -62,12 +74,31 @@ func (g *gate) all() []*ceiling {
 	return g.ceilings
 }
 
-func (g *gate) charge(now time.Time, expected tokens) {
-	for _, c := range g.all() {
-		amount := expected.in(c.unit, 1)
-		c.bucket.Charge(now, amount)
-		*c.useAt(now) += amount
+// chargeCeilings charges a call to all the declared limits that it meets.
+func chargeCeilings(now time.Time, gates [2]*gate, expected tokens) {
+	var shut float64 // seconds
+	for _, g := range gates {
+		for _, c := range g.all() {
+			amount := expected.in(c.unit, 1)
+			c.take(now, amount)
+			*c.useAt(now) += amount
+			shut = max(shut, c.bucket.Wait(now, 0).Seconds())
+		}
 	}
+	if shut == 0 {
+		return
+	}
+	for _, g := range gates {
+		for _, c := range g.all() {
+			c.credit = c.bucket.Level(now) + c.rate()*(shut+ceilingCredit)
+		}
+	}
+}
+
+func (c *ceiling) take(now time.Time, amount float64) {
+	c.bucket.Charge(now, amount+max(0, c.bucket.Level(now)-c.credit))
+	c.credit = max(c.credit-amount, c.rate()*ceilingCredit)
+	c.spent.add(now, amount)
 }
 
 // in returns what the given calls and tokens amount to in a unit.
@@ -88,9 +119,9 @@ func (c *ceiling) rate() float64 { return c.limit / ceilingPeriod }
 // soonest returns the wait of a call that has the given amount ahead of it.
 func (c *ceiling) soonest(now time.Time, ahead float64) time.Duration {
 	if ahead == 0 {
-		return c.bucket.Wait(now, 0)
+		return max(c.bucket.Wait(now, 0), c.spent.fallsTo(now, c.limit))
 	}
-	return time.Duration(min((ahead-c.bucket.Level(now))/c.rate(), bucket.Forever.Seconds()) * float64(time.Second))
+	return time.Duration(min((ahead-min(c.bucket.Level(now), c.credit))/c.rate(), bucket.Forever.Seconds()) * float64(time.Second))
 }
 
 // settle takes in what a call really used, and returns the debt that this adds.
@@ -100,7 +131,7 @@ func (c *ceiling) settle(now time.Time, expected, used tokens) (debt float64) {
 	*c.useAt(now) += excess
 	debt = max(0, excess-c.saved)
 	c.saved = min(max(0, c.saved-excess), c.limit)
-	c.bucket.Charge(now, debt)
+	c.take(now, debt)
 	return debt
 }
 

@@ -1,9 +1,11 @@
 package governor_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/pacer/pacer/governor"
@@ -63,6 +65,39 @@ func TestAnyMinuteAdmitsAtMostTheDeclaredLimitAndOneCall(t *testing.T) {
 				wantWithin(r, "minutes", r.now().Minutes()-10, 0, 1.05*float64(total)/float64(limit))
 			})
 		})
+	}
+}
+
+// Small calls wait for the limit on requests, and large ones for that on tokens.
+func TestTwoDeclaredLimitsLeaveTheTighterFullyUsed(t *testing.T) {
+	const calls, tpm = 3000, 300_000
+	random := rand.New(rand.NewPCG(3, 4))
+	costs, total := make([]int, calls), 0
+	for i := range costs {
+		costs[i] = 1 + int(1000*random.ExpFloat64())
+		total += costs[i]
+	}
+	server := serve(func(_ int, req *http.Request) reply {
+		return reply{after: time.Second, header: bucketHeader("Requests", 1e6, 1e6-1), body: usageBody(costs[idOf(req.Header)], 0)}
+	})
+	for _, rpm := range []int{240, 300, 375} {
+		for name, cfg := range map[string]governor.Config{
+			"together": {Limits: governor.Limits{RPM: rpm, InputTPM: tpm}},
+			"by model": {Limits: governor.Limits{RPM: rpm}, ModelLimits: map[string]governor.Limits{"a": {InputTPM: tpm}}},
+		} {
+			t.Run(fmt.Sprint(name, " at ", rpm), func(t *testing.T) {
+				simulate(t, cfg, server, func(r *rig) {
+					for id, cost := range costs {
+						r.begin(ask{id: id, model: "a", cost: governor.Cost{InputTokens: cost}})
+						synctest.Wait() // so that they queue in order
+					}
+					r.running.Wait()
+					r.wantUnderCeiling(rpm, func(int) int { return 1 })
+					r.wantUnderCeiling(tpm, func(id int) int { return costs[id] })
+					wantWithin(r, "minutes", r.now().Minutes(), 0, 1.05*max(calls/float64(rpm), float64(total)/tpm))
+				})
+			})
+		}
 	}
 }
 

@@ -136,9 +136,7 @@ func (s *scope) chargeLocked(now time.Time, c *call) {
 	}
 	c.mark = s.hidden.Sent(now, c.expected.input, s.flight.len, now.After(c.queuedAt))
 	s.start.sent(now, c.load.roughInput(), s.flight.len)
-	for _, gate := range c.gates {
-		gate.charge(now, c.expected)
-	}
+	chargeCeilings(now, c.gates, c.expected)
 	s.flight.pushBack(&c.link, c)
 	s.costs.inFlight++
 	s.g.inFlight++
