@@ -129,6 +129,21 @@ func TestEveryRefusalOfAnEpisodeCountsTheSameCalls(t *testing.T) {
 	}
 }
 
+func TestShortWindowIsFoundAtItsSecondRefusal(t *testing.T) {
+	var h bucket.Hidden
+	fill := func(from, gap float64, hint time.Duration) {
+		for i := range 20 {
+			h.Sent(at(from+gap*float64(i)), 0, i%7, true)
+		}
+		h.Refused(at(from+20*gap+0.05), h.Sent(at(from+20*gap), 0, 0, true), bucket.Refusal{Hint: hint})
+	}
+	fill(0, 0.125, 8*time.Second)
+	fill(10.5, 0.48, time.Second)
+	if found, _ := h.Found(at(21), 0); found.Kind != bucket.SlidingWindow || found.Limit != 20 || found.Window != 10*time.Second {
+		t.Errorf("found %+v, want a window of 20 calls in 10 s", found)
+	}
+}
+
 func TestNamedQuotaIsTaken(t *testing.T) {
 	var h bucket.Hidden
 	h.Sent(start, 500, 0, false)
