@@ -17,7 +17,7 @@ const (
 
 // ceilingCatchUp is how many seconds a limit on tokens may save up while another
 // declared limit holds calls back. Without that, small calls would wait for one limit
-// and large calls for the other, and a third of both could go unused.
+// and large calls for the other, and neither would be fully used.
 const ceilingCatchUp = 10
 
 // ceiling enforces one declared limit. A call passes when nothing is owed, and
