@@ -168,6 +168,11 @@ func (l *Reported) Rate() (perSecond, length float64) {
 // IsBucket reports whether the limit is known to refill continuously.
 func (l *Reported) IsBucket() bool { return l.isBucket }
 
+// Far reports whether readings have long been as expected, and leave us alone with most of the limit.
+func (l *Reported) Far() bool {
+	return l.last.agreed >= maxSamples && l.last.remaining > l.size/2 && !l.company.present()
+}
+
 // Fits reports whether our own charges explain the recent readings.
 func (l *Reported) Fits() bool { return l.company.misfits < enoughMisfits }
 

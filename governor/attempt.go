@@ -28,7 +28,10 @@ func (x *exchange) attempt(next http.RoundTripper) (*http.Response, time.Duratio
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
-	head := account.Response{Status: resp.StatusCode, Report: headers.Parse(resp.Header, time.Now())}
+	head := account.Response{Status: resp.StatusCode}
+	if resp.StatusCode >= http.StatusBadRequest || x.call.NeedsReading() {
+		head.Report = headers.Parse(resp.Header, time.Now())
+	}
 	if resp.StatusCode >= http.StatusBadRequest {
 		head.Verdict = x.judge(resp, head.Report, wire.ParseError(wire.PlainError(resp.Header, takeErrorBody(resp))))
 		head.Verdict.Took(time.Since(x.call.SentAt()))
@@ -46,30 +49,31 @@ func (x *exchange) attempt(next http.RoundTripper) (*http.Response, time.Duratio
 
 // receive takes a successful response, which may still turn out to be a refusal.
 func (x *exchange) receive(resp *http.Response, head *account.Response) (*http.Response, time.Duration, error) {
-	body := newWatchedBody(x, resp)
+	var body answer
+	body.start(x, resp)
 	head.Whole = !body.meter.Streams()
 	ended, err := body.peek()
 	if err != nil {
 		resp.Body.Close()
 		return nil, x.broke(err), err
 	}
-	resp.Body = body
 	if fault, failed := body.refusal(ended); failed {
 		usage := x.usageIn(&body.meter)
+		head.Report = headers.Parse(resp.Header, time.Now())
 		head.Verdict = x.judge(resp, head.Report, fault)
 		head.Verdict.MayBeBilled = head.Verdict.MayBeBilled || usage.Output > 0
 		head.Status = statusFor(&head.Verdict)
-		body.x = nil
+		body.putBack()
 		return resp, x.failed(resp, head, usage), nil
 	}
 	if ended {
 		o, pending := body.outcome(true)
 		x.ended(head, o, pending)
-		body.x = nil
+		body.putBack()
 		return resp, noRetry, nil
 	}
 	x.g.dispatcher.Answer(&x.call, head)
-	body.watch()
+	watch(&body)
 	return resp, noRetry, nil
 }
 

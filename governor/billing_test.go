@@ -134,6 +134,30 @@ func TestBodyThatGoesBackToAPoolIsCopied(t *testing.T) {
 	})
 }
 
+func TestBodyInMemoryIsSentWholeOnEveryAttempt(t *testing.T) {
+	const own = `{"input":"my own"}`
+	partlyRead := bytes.NewReader([]byte("read" + own))
+	if _, err := partlyRead.Seek(int64(len("read")), io.SeekStart); err != nil {
+		t.Fatal(err)
+	}
+	for _, body := range []io.Reader{bytes.NewBufferString(own), bytes.NewReader([]byte(own)), partlyRead, strings.NewReader(own)} {
+		var sent []string
+		server := serve(func(_ int, req *http.Request) reply {
+			got, err := io.ReadAll(req.Body)
+			if sent = append(sent, string(got)); len(sent) < 3 {
+				return reply{status: http.StatusTooManyRequests, err: err}
+			}
+			return reply{err: err}
+		})
+		simulate(t, governor.Config{}, server, func(r *rig) {
+			req := r.request(ask{body: own})
+			req.Body = io.NopCloser(body)
+			r.roundTrip(req)
+			wantEqual(r, "sent", strings.Join(sent, ""), own+own+own)
+		})
+	}
+}
+
 func TestBadRequestsCannotHoldTheBreakerOpen(t *testing.T) {
 	for _, tc := range []struct {
 		callers int

@@ -1,7 +1,9 @@
 package governor_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 	"testing"
@@ -105,5 +107,42 @@ func TestARefusalInsideASuccessSlowsTheScope(t *testing.T) {
 		}
 		sent := r.sent()
 		wantWithin(r, "gap after the refusal", sent[2].at-sent[1].at, 500*time.Millisecond, time.Minute)
+	})
+}
+
+func TestAStreamIsJudgedByItsOwnPromptAfterTheBufferIsReused(t *testing.T) {
+	const prompt = "My credit balance is too low"
+	echo := reply{header: eventStream, body: `data: {"error":{"message":"Cannot parse ` + prompt + `","code":400}}` + "\n\n"}
+	simulate(t, governor.Config{}, echo, func(r *rig) {
+		buffer := []byte(`{"model":"m","messages":[{"role":"user","content":"` + prompt + `"}]}`)
+		req := r.request(ask{body: string(buffer)})
+		req.Body = io.NopCloser(bytes.NewReader(buffer))
+		resp, err := r.transport.RoundTrip(req)
+		if err != nil {
+			r.Fatal(err)
+		}
+		defer resp.Body.Close()
+		clear(buffer)
+		_, err = io.ReadAll(resp.Body)
+		wantEqual(r, "kind", governor.Classify(resp, err).Kind, governor.KindBadRequest)
+	})
+}
+
+func TestAQuickFlowFarFromTheLimitSoonSeesItSpent(t *testing.T) {
+	const calm = 3000 // calls
+	server := serve(func(n int, _ *http.Request) reply {
+		remaining := 999_999
+		if n > calm {
+			remaining = 0
+		}
+		return reply{after: time.Millisecond, header: fmt.Sprintf("X-Ratelimit-Limit-Requests: 1000000 | X-Ratelimit-Remaining-Requests: %d | X-Ratelimit-Reset-Requests: %dms", remaining, (1e6-remaining)*60/1000)}
+	})
+	simulate(t, governor.Config{}, server, func(r *rig) {
+		r.job(calm, 1, ask{})
+		spentAt := r.now()
+		for r.limit("requests").Level > 500_000 && r.now() < spentAt+time.Second {
+			r.must(ask{})
+		}
+		wantWithin(r, "the time until it was seen", r.now()-spentAt, time.Millisecond, 25*time.Millisecond)
 	})
 }

@@ -1,6 +1,7 @@
 package governor_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -181,7 +182,7 @@ func (r *rig) request(a ask) *http.Request {
 		ctx, cancel = context.WithTimeout(ctx, a.timeout)
 		r.Cleanup(cancel)
 	}
-	req, err := http.NewRequestWithContext(ctx, cmp.Or(a.method, http.MethodPost), cmp.Or(a.url, chatURL), strings.NewReader(a.text()))
+	req, err := http.NewRequestWithContext(ctx, cmp.Or(a.method, http.MethodPost), cmp.Or(a.url, chatURL), bytes.NewReader([]byte(a.text())))
 	if err != nil {
 		panic(err)
 	}

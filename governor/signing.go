@@ -70,8 +70,7 @@ func (s *signer) CloseIdleConnections() { closeIdleConnections(s.next) }
 // place when it returns: any sooner, an SDK would use up its retries at once, on the
 // same token. It fails at once only if even those retries cannot outlast the wait.
 func (x *exchange) runWhileValid(who *credential.Credential, next http.RoundTripper) (*http.Response, error) {
-	ctx, c, now := x.req.Context(), &x.call, time.Now()
-	sendBy := who.SendBy(now, x.req.Request)
+	ctx, c, sendBy := x.req.Context(), &x.call, who.SendBy(time.Now, x.req.Request)
 	if sendBy.IsZero() && who.Lease == nil {
 		return x.run(ctx, next)
 	}
@@ -80,16 +79,17 @@ func (x *exchange) runWhileValid(who *credential.Credential, next http.RoundTrip
 	}
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	scope, left := Scope(c.Key), time.Until(sendBy)
 	expire := func() {
-		stop(&Error{Reason: ErrCredential, Scope: Scope(c.Key), Binding: bindingCredential, RetryAt: time.Now()})
+		stop(&Error{Reason: ErrCredential, Scope: scope, Binding: bindingCredential, RetryAt: time.Now()})
 	}
 	if x.lease = who.Lease; x.lease != nil {
 		defer x.lease.OnEnd(expire)()
 	}
 	bounded := false
 	if !sendBy.IsZero() {
-		defer time.AfterFunc(sendBy.Sub(now), expire).Stop()
-		longest := sendBy.Sub(now) + renewalsCover
+		defer time.AfterFunc(left, expire).Stop()
+		longest := left + renewalsCover
 		if bounded = c.MaxWait <= 0 || longest < c.MaxWait; bounded {
 			c.MaxWait = longest
 		}

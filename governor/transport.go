@@ -27,8 +27,9 @@ const MaxBufferedBody = replay.MaxBody
 // Buffers reports whether the transport would keep req's body in memory, as it does
 // with JSON of at most [MaxBufferedBody] bytes. A server can budget for it by this.
 //
-// What is kept is a copy, unless the body has a method ImmutableBytes() []byte, by
-// which it promises that those bytes never change, even after Close.
+// A body that [http.NewRequest] made from bytes is not copied while its call waits. Nor is
+// one with a method ImmutableBytes() []byte, by which it promises that those bytes never
+// change, even after Close.
 func Buffers(req *http.Request) bool { return replay.Keeps(req) }
 
 // Transport returns a RoundTripper that sends requests through next as their
@@ -71,6 +72,7 @@ type exchange struct {
 	failure Kind // of the latest attempt
 	found   traits
 	resend  bool // the current attempt is the one that may be billed a second time
+	watched bool // the body of its answer will end it
 }
 
 // traits is what still matters of a [wire.Request] once its call is queued. Every waiter holds one.
@@ -83,8 +85,20 @@ func closeIdleConnections(rt http.RoundTripper) {
 	(&http.Client{Transport: rt}).CloseIdleConnections()
 }
 
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	x := &exchange{g: t.g}
+	x := exchanges.Get().(*exchange)
+	x.g = t.g
+	resp, err := t.carry(x, req)
+	if !x.watched {
+		*x = exchange{}
+		exchanges.Put(x)
+	}
+	return resp, err
+}
+
+func (t *transport) carry(x *exchange, req *http.Request) (*http.Response, error) {
 	if err := x.req.Take(req); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,7 @@ type Response struct {
 // News is what a response has changed.
 type News struct {
 	Tightened bool           // waits may have grown by much
+	Far       bool           // it has shown limits, and all are far off
 	Refused   bool           // the server refused the call for its rate
 	Refusal   bucket.Refusal // and why
 	Cause     string         // the limit or state behind that
@@ -72,8 +73,9 @@ func (a *Account) Answer(now time.Time, f *Flight, r *Response, covered func(buc
 			news.Tightened = a.read(e, f, t) || news.Tightened
 		}
 	}
-	if !e.Sampled {
+	if !e.Sampled && len(r.Report.Limits) > 0 {
 		a.shareRivals(now)
+		news.Far = served && !slices.ContainsFunc(a.limits, func(l *Limit) bool { return l.Reported != nil && !l.Reported.Far() })
 	}
 	if e.Reading, e.Refusal.Blamed = nil, false; served || news.Refused {
 		a.survey(&e.Outlook)

@@ -106,15 +106,28 @@ func (r *Reader) lease(token string) *Lease {
 }
 
 func callerOf(req *http.Request) caller {
-	h := req.Header
-	who := caller{
-		organization: first(h, "Openai-Organization"),
-		project: cmp.Or(first(h, "Openai-Project"), first(h, "Anthropic-Workspace-Id"),
-			first(h, "X-Goog-User-Project"), googleProject(req.URL.Path)),
+	var who caller
+	var projects [3]string
+	for name, values := range req.Header { // one pass is quicker than a search for each
+		if len(values) == 0 {
+			continue
+		}
+		switch name {
+		case "Openai-Organization":
+			who.organization = values[0]
+		case "Openai-Project":
+			projects[0] = values[0]
+		case "Anthropic-Workspace-Id":
+			projects[1] = values[0]
+		case "X-Goog-User-Project":
+			projects[2] = values[0]
+		default:
+			if i := slices.Index(keyHeaders[:], name); i >= 0 {
+				who.keys[i] = values[0]
+			}
+		}
 	}
-	for i, name := range keyHeaders {
-		who.keys[i] = first(h, name)
-	}
+	who.project = cmp.Or(projects[0], projects[1], projects[2], googleProject(req.URL.Path))
 	if strings.Contains(req.URL.RawQuery, "key=") {
 		query := req.URL.Query()
 		who.keys[len(keyHeaders)] = cmp.Or(query.Get("key"), query.Get("api_key"), query.Get("api-key"))
@@ -202,12 +215,4 @@ func googleProject(path string) string {
 		return ""
 	}
 	return project
-}
-
-// first is Header.Get for a name that is already canonical.
-func first(h http.Header, name string) string {
-	if values := h[name]; len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }

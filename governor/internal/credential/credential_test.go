@@ -117,7 +117,7 @@ func TestWhenARequestMustBeSent(t *testing.T) {
 		{"Bedrock's short-term key", "Authorization: Bearer bedrock-api-key-" + base64.StdEncoding.EncodeToString([]byte("host/?"+presigned)), "", 55 * time.Second},
 	} {
 		req := requestWith(tt.header, tt.query)
-		got := new(Reader).Read(req).SendBy(now, req)
+		got := new(Reader).Read(req).SendBy(func() time.Time { return now }, req)
 		if got.IsZero() != (tt.want == never) || !got.IsZero() && got.Sub(now) != tt.want {
 			t.Errorf("%s: send by %v, want in %v", tt.name, got, tt.want)
 		}

@@ -25,8 +25,12 @@ const (
 // SendBy returns the last instant at which req should be sent, or zero if its
 // credential does not say when it expires. One that seems to have expired already
 // counts as not saying: our clock may be wrong, and the server will decide.
-func (c *Credential) SendBy(now time.Time, req *http.Request) time.Time {
-	expires := c.expires
+func (c *Credential) SendBy(clock func() time.Time, req *http.Request) time.Time {
+	presigned := strings.Contains(req.URL.RawQuery, "X-Amz-Expires=")
+	if c.expires.IsZero() && !c.signed && !presigned {
+		return time.Time{}
+	}
+	now, expires := clock(), c.expires
 	if c.signed {
 		// SDKs date a signature by the server's clock when they know that ours is off.
 		signedAt, err := time.Parse(awsTime, req.Header.Get("X-Amz-Date"))
@@ -35,7 +39,7 @@ func (c *Credential) SendBy(now time.Time, req *http.Request) time.Time {
 		}
 		expires = earliest(expires, signedAt.Add(SignatureLife))
 	}
-	if strings.Contains(req.URL.RawQuery, "X-Amz-Expires=") {
+	if presigned {
 		expires = earliest(expires, presignedExpiry(req.URL.RawQuery))
 	}
 	if !expires.After(now) {

@@ -59,8 +59,8 @@ type Call struct {
 	leftAt   time.Time     // unlike its flight's SentAt, never moved
 	waited   time.Duration // before the present attempt
 	forecast Forecast
-	attempts int
-	searches int             // of those, the ones that our own search for a limit got refused
+	attempts int32
+	searches int32             // of those, the ones that our own search for a limit got refused
 	turn     *fleet.Turn     // nil without a store
 	flight   *account.Flight // nil unless it is in flight, so that waiting takes little memory
 
@@ -110,11 +110,11 @@ func (c *Call) latest() time.Time {
 func (c *Call) isImpatient() bool { return !c.Deadline.IsZero() || c.MaxWait > 0 }
 
 // Attempts returns how often the call has been sent.
-func (c *Call) Attempts() int { return c.attempts }
+func (c *Call) Attempts() int { return int(c.attempts) }
 
 // Searches returns how many of its attempts were refused by a server that has served
 // others, in our search for its limit.
-func (c *Call) Searches() int { return c.searches }
+func (c *Call) Searches() int { return int(c.searches) }
 
 // IsProbe reports whether the attempt in flight tests an open breaker.
 func (c *Call) IsProbe() bool { return c.probe }

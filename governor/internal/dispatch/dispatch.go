@@ -40,6 +40,7 @@ type Options struct {
 // Dispatcher is safe for concurrent use. While idle it owns no goroutine.
 type Dispatcher struct {
 	options Options
+	epoch   time.Time
 	seed    uint64
 	ceiling *gate            // nil if nothing is declared
 	byModel map[string]*gate // fixed after New
@@ -81,6 +82,7 @@ func New(options Options) *Dispatcher {
 	now := time.Now()
 	d := &Dispatcher{
 		options: options,
+		epoch:   now,
 		// Processes differ by when they started, and a simulation repeats itself.
 		seed:     uint64(now.UnixNano()),
 		memories: newMemories(),

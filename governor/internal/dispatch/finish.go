@@ -39,6 +39,16 @@ type Report struct {
 	News           *News // for the store, or nil
 }
 
+// readingGap is how often a scope that is far from its limits reads the headers of a success.
+// At hundreds of calls a second the rest would only repeat them, and the network alone makes
+// any reading older than this.
+const readingGap = 20 * time.Millisecond
+
+// NeedsReading reports whether the headers of a success that c has just had may be news.
+func (c *Call) NeedsReading() bool {
+	return c.Route != Route{} || int64(time.Since(c.scope.d.epoch)) >= c.scope.readAt.Load()
+}
+
 // Answer learns from the head of a response whose body is still to come.
 func (d *Dispatcher) Answer(c *Call, head *account.Response) {
 	now := d.lock()
@@ -104,6 +114,9 @@ func (s *scope) answerLocked(now time.Time, c *Call, head *account.Response) (ti
 		covered = c.turn.Refused
 	}
 	news := s.account.Answer(now, c.flight, head, covered)
+	if news.Far && c.turn == nil && (c.Pool == nil || !c.home.seats.hasKin) {
+		s.readAt.Store(int64(now.Sub(s.d.epoch) + readingGap))
+	}
 	s.changedLocked(now, news.Tightened || news.Refusal.First)
 	if c.turn != nil {
 		c.turn.Read(c.flight)

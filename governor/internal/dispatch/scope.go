@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -39,6 +40,8 @@ type scope struct {
 	scouts  bool     // it is the part in which new routes find their limits
 	seats   *seats   // nil unless it is the queue of a pool
 	pools   []*scope // the queues that it has a seat in
+
+	readAt atomic.Int64 // the time since the epoch from which a reading is wanted; it needs no lock
 
 	calls      int // waiting, in flight or between attempts
 	resting    int // between attempts, and not yet back in a queue

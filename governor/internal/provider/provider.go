@@ -5,6 +5,7 @@ package provider
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -54,14 +55,16 @@ var (
 
 // For returns the profile of a host, which may carry a port.
 func For(host string) Profile {
-	if p := at(host); p != nil {
+	if p := among(profiled, host); p != nil {
 		return p.profile
 	}
 	return Profile{}
 }
 
 // at returns the provider at a host, or nil.
-func at(host string) *provider {
+func at(host string) *provider { return among(patterns, host) }
+
+func among(patterns []pattern, host string) *provider {
 	host = (&url.URL{Host: host}).Hostname()
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	for i := range patterns {
@@ -88,3 +91,6 @@ var patterns = func() (all []pattern) {
 	}
 	return all
 }()
+
+// profiled are the few patterns that have a Profile.
+var profiled = slices.DeleteFunc(slices.Clone(patterns), func(p pattern) bool { return p.provider.profile == Profile{} })

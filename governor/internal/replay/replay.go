@@ -23,11 +23,9 @@ type Request struct {
 
 	unread      io.ReadCloser // the body for the first attempt, if it is not kept
 	fingerprint atomic.Uint64
+	borrowed    bool // Kept is the caller's own memory
+	intact      bool // the request itself can be the next attempt
 }
-
-// immutableBody promises that its bytes never change, even after Close, so they need
-// no copy. A Bytes method does not: Close may hand the buffer to another request.
-type immutableBody interface{ ImmutableBytes() []byte }
 
 // Take takes over req and its body.
 func (r *Request) Take(req *http.Request) error {
@@ -42,6 +40,10 @@ func (r *Request) Take(req *http.Request) error {
 	if body, ok := req.Body.(immutableBody); ok && len(body.ImmutableBytes()) <= MaxBody {
 		r.Kept = body.ImmutableBytes()
 		return req.Body.Close()
+	}
+	if body := memoryOf(req.Body); len(body) > 0 && int64(len(body)) == req.ContentLength {
+		r.Kept, r.borrowed, r.intact = body, true, req.GetBody != nil
+		return nil
 	}
 
 	body, err := readBody(req)
@@ -89,7 +91,8 @@ func (r *Request) hasBody() bool { return r.Body != nil && r.Body != http.NoBody
 
 // Next returns the request for one attempt.
 func (r *Request) Next() (*http.Request, error) {
-	if !r.hasBody() {
+	if !r.hasBody() || r.intact {
+		r.intact = false
 		return r.Request, nil
 	}
 	req := *r.Request
@@ -104,6 +107,14 @@ func (r *Request) Next() (*http.Request, error) {
 		req.Body, err = req.GetBody()
 	}
 	return &req, err
+}
+
+// Detach makes Kept safe to use after RoundTrip has returned, when the caller may
+// reuse its buffer.
+func (r *Request) Detach() {
+	if r.borrowed {
+		r.Kept, r.borrowed = bytes.Clone(r.Kept), false
+	}
 }
 
 // Release closes a body that no attempt has taken.

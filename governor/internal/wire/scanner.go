@@ -231,6 +231,7 @@ func (s *scanner) endString() {
 	case s.size > 0 && !s.binary:
 		s.textBytes += s.size
 		s.textPieces++
+		s.sawText = true
 	}
 }
 

@@ -63,6 +63,7 @@ type tally struct {
 	outputFinal bool
 	// textBytes and textPieces measure the output that no count covers yet.
 	textBytes, textPieces int
+	sawText               bool
 }
 
 // reported returns the server's own counts, whatever its dialect.
