@@ -89,7 +89,7 @@ func (a *answers) hold(inFlight int, pooled bool) float64 {
 		return outputGuess
 	}
 	mean := a.sum / a.weight
-	if pooled && a.seen > 1 && inFlight <= 2*a.seen { // a first answer may set the price for a whole fleet
+	if pooled && inFlight <= 2*a.seen {
 		return mean
 	}
 	lean, high := 1+1/float64(a.seen), min(timesLongest*a.longest, timesMean*mean, outputGuess)
