@@ -3,7 +3,8 @@
 // Every kind of limit is a [Limiter]: [Reported] follows one that headers show,
 // [Hidden] searches for one that only refusals show, [Declared] keeps to one that
 // the user gave, [Slots] to a cap on calls in flight, [Pause] to a wait that the
-// server asked for, and [Ramp] keeps calls from outrunning their refusals.
+// server asked for. [Ramp] keeps calls from outrunning their refusals, and [Brake]
+// ends a storm of them.
 //
 // Everything here is arithmetic on an instant passed in: nothing sleeps, reads
 // the clock or is safe for concurrent use. docs/design.md has the glossary.
@@ -44,6 +45,7 @@ const (
 	ReasonDailyLimit  = "daily limit"
 	ReasonFirstAnswer = "first answer"
 	ReasonRamp        = "ramp-up"
+	ReasonBrake       = "refusals"
 	ReasonHidden      = "inferred limit"
 	ReasonSlots       = "concurrency"
 )

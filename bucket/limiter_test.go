@@ -53,6 +53,7 @@ func reading(size, remaining float64) *headers.Limit {
 type history struct {
 	*rand.Rand
 	limiters []bucket.Limiter
+	explains bool // its refusals, by its headers
 	now      float64
 	admitted []float64
 	flying   []flight
@@ -86,7 +87,7 @@ func (h *history) step() {
 func (h *history) send() {
 	const window = 30
 	h.admitted = slices.DeleteFunc(h.admitted, func(sent float64) bool { return sent <= h.now-window })
-	f := flight{outcome: refused(bucket.Refusal{First: true, Dry: 1, Blamed: true, Binding: h.IntN(2) == 0})}
+	f := flight{outcome: refused(bucket.Refusal{First: true, Dry: 1, Blamed: true, Explained: h.explains, Binding: h.IntN(2) == 0})}
 	if len(h.admitted) < historyLimit {
 		h.admitted, f.outcome = append(h.admitted, h.now), answered(nil)
 	}
@@ -110,13 +111,14 @@ func TestAskingChangesNothing(t *testing.T) {
 		"declared":          func() bucket.Limiter { return bucket.NewDeclared(start, "RPM", headers.Requests, 40) },
 		"slots":             func() bucket.Limiter { return slotsOf{bucket.NewSlots(start, 2)} },
 		"pause":             func() bucket.Limiter { return new(bucket.Pause) },
+		"brake":             func() bucket.Limiter { return new(bucket.Brake) },
 		"ramp":              func() bucket.Limiter { return new(bucket.Ramp) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			waits := 0
 			for seed := range uint64(3) {
 				asked, twin := create(), create()
-				h := history{Rand: rand.New(rand.NewPCG(seed, 0)), limiters: []bucket.Limiter{asked, twin}}
+				h := history{Rand: rand.New(rand.NewPCG(seed, 0)), limiters: []bucket.Limiter{asked, twin}, explains: name == "brake"}
 				for step := range 300 {
 					h.step()
 					for _, ahead := range []float64{0, h.Float64(), 3600 * h.Float64()} {

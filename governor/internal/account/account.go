@@ -73,7 +73,7 @@ func New(options Options) *Account {
 	if a.hidden = (&Limit{Limiter: a.search}); options.Declared {
 		a.ramp.Limiter = bucket.TrustingRamp()
 	}
-	a.limits = []*Limit{a.pause, a.hidden, a.ramp}
+	a.limits = []*Limit{a.pause, a.hidden, a.ramp, {Limiter: new(bucket.Brake)}}
 	if options.Unpaced {
 		a.limits = a.limits[:2]
 	}

@@ -130,7 +130,7 @@ func (s *scope) unitLocked(now time.Time, c *Call, reason string, more ...*gate)
 }
 
 func unitOf(now time.Time, reason string, limits []*account.Limit) headers.Unit {
-	if reason == bucket.ReasonRamp || reason == bucket.ReasonSlots || reason == reasonSlots {
+	if reason == bucket.ReasonRamp || reason == bucket.ReasonBrake || reason == bucket.ReasonSlots || reason == reasonSlots {
 		return headers.Requests
 	}
 	for _, l := range limits {

@@ -65,6 +65,7 @@ const otherBindings = {
   "first answer": "a first answer, which shows the limits",
   "first answer on a new route": "a first answer on a new path",
   "ramp-up": "Pacer to speed up, since no limit is known yet",
+  refusals: "an even pace, after a run of refusals",
   "inferred limit": "a guessed limit",
   concurrency: "a call in flight to end",
   "calls in flight": "a call in flight to end (--max-in-flight)",
