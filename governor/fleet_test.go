@@ -73,7 +73,7 @@ func TestFleetKeepsToADeclaredLimitThroughOutages(t *testing.T) {
 					f.stopAt(end)
 					f.wantCeiling(limit, "m")
 					f.wantUse(0.7, limit, from, to, "m")
-					f.wantUse(min(0.95, 1-6/float64(limit)), limit, end-time.Minute, end, "m") // six calls are a tenth of the small limit
+					f.wantUse(0.95, limit, end-time.Minute, end, "m")
 					if f.lost.Load() > 0 {
 						t.Errorf("%d calls were lost", f.lost.Load())
 					}

@@ -54,7 +54,7 @@ func TestLargeCallDoesNotStarveAmongSmallOnes(t *testing.T) {
 
 func TestThousandCallsAtOnceLeaveAsFastAsTheLimitAllows(t *testing.T) {
 	simulateAPI(t, governor.Config{}, governortest.Config{Limits: governortest.Limits{RPM: 500}}, func(r *rig, api *governortest.Server) {
-		wantWithin(r, "time", r.job(1000, 1000, ask{}), time.Minute, 68*time.Second) // the margin is up to 8% of a minute
+		wantWithin(r, "time", r.job(1000, 1000, ask{}), time.Minute, 66*time.Second)
 		wantWithin(r, "sent in the first ten seconds", r.sentBetween(0, 10*time.Second), 500, 584)
 		wantEqual(r, "refusals", api.Stats().Refused, 0)
 	})
