@@ -106,6 +106,27 @@ func TestDrawnJobsKeepTheirFigures(t *testing.T) {
 	}
 }
 
+// Each of these needs one mechanism of the model, and misses by far without it.
+func TestServersThatMisleadTheModel(t *testing.T) {
+	for name, tc := range map[string]struct {
+		args string
+		scenario.Target
+	}{
+		"a window of one call, whose readings say nothing": {"-drawn 1 -from 20025", scenario.Target{Speed: 90, Refusals: 15}},
+		"a tiny bucket that counts refusals":               {"-drawn 1 -from 20107", scenario.Target{Speed: 90, Refusals: 5}},
+		"a daily limit in the headers, and a hidden one":   {"-drawn 1 -from 21797", scenario.Target{Speed: 90, Refusals: 15}},
+		"a window that a call opens after a slow way":      {"-run ^window/fixed/x-delta$ -seeds 3", scenario.Target{Speed: 99}},
+		"a sliding counter that rounds its count":          {"-run ^window/sliding-counter/x-delta-10s$", scenario.Target{Speed: 98, Refusals: 0.1}},
+		"a fleet that starts together":                     {"-run ^fleet/4/requests/together$ -seeds 3", scenario.Target{Speed: 97, Refusals: 0.1}},
+		"a fleet that starts one by one":                   {"-run ^fleet/20/tokens/one-by-one$", scenario.Target{Speed: 97, Refusals: 0.5}},
+		"a fleet whose first holds are wild":               {"-run ^fleet/20/output/together$", scenario.Target{Speed: 95, Refusals: 0.1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			holdToTargets(t, func(report.Row) scenario.Target { return tc.Target }, strings.Fields(tc.args)...)
+		})
+	}
+}
+
 func TestOneSeedGivesOneResult(t *testing.T) {
 	for _, args := range []string{
 		"-drawn 7 -from 2 -clients none,retryablehttp",

@@ -44,6 +44,7 @@ type company struct {
 	sighted               bool    // the first readings differ too much for that to be spending in the past
 	certainty             float64 // 0 alone, 1 in clear company
 	counted, countedAt    float64 // the ratio that a window last showed
+	metUntil              float64 // when the last reading that showed others is forgotten
 	misfits               int
 }
 
@@ -103,7 +104,9 @@ func (c *company) recount(at, ours, theirs, length float64) {
 
 // reconsider takes in a reading from after the first one arrived, which shows others or does not.
 func (c *company) reconsider(shown bool) {
-	if c.suspected *= suspicionKept; !shown {
+	if c.suspected *= suspicionKept; shown {
+		c.metUntil = c.at + certaintyFade
+	} else {
 		c.suspected /= 3
 	}
 }
@@ -113,8 +116,15 @@ func (c *company) forget(suspected float64) { *c = company{at: c.at, suspected: 
 // present reports whether there is any sign of company to ease off for.
 func (c *company) present() bool { return c.certainty > 0 || c.suspected >= wary }
 
+// met reports whether others have lately been seen, however little they spent. They may
+// only have eased off.
+func (c *company) met() bool { return c.certainty > 0 || c.at < c.metUntil }
+
 // size returns how much others may spend for each unit that we do.
 func (c *company) size() float64 { return max(c.ratio, c.suspected) }
+
+// apparent returns the ratio as the readings have it, with nothing put down to noise.
+func (c *company) apparent() float64 { return clamp(c.theirs/max(c.ours, 1), 0, mostSuspected) }
 
 // unseen estimates what others have spent in the blind seconds since the last
 // reading, during which we spent unconfirmed.

@@ -133,6 +133,11 @@ func (p *poll) rescale() {
 // best returns the likeliest server.
 func (p *poll) best() *server { return &p.servers[0] }
 
+// likeliest returns the likeliest server of some sort, of which there must be one.
+func (p *poll) likeliest(of func(*server) bool) *server {
+	return &p.servers[slices.IndexFunc(p.servers, func(s server) bool { return of(&s) })]
+}
+
 // share returns the weight of the servers that are of some sort.
 func (p *poll) share(of func(*server) bool) (weight float64) {
 	for i := range p.servers {

@@ -107,7 +107,7 @@ func (l *Reported) Apply(e *Event) {
 		}
 		if e.Refusal.Blamed && e.Refusal.First {
 			l.poll.refused(l.at(e.At), e.Ticket.risk, e.Outlook.Lag)
-			if r := &e.Refusal; r.Binding && r.Hint > time.Second && r.Dry == 1 && l.company.certainty == 0 {
+			if r := &e.Refusal; r.Binding && r.Dry == 1 && l.company.certainty == 0 {
 				l.invitedAt = l.at(e.At.Add(r.Hint + time.Second)) // it may be rounded down
 			}
 			l.fit.next, l.named = -never, cmp.Or(e.Refusal.Window.Seconds(), l.named)
@@ -156,8 +156,10 @@ func (l *Reported) Size() (size float64, stated bool) { return l.size, l.stated 
 // Rate returns how much of the limit returns in a second, and in how many seconds all of it does.
 func (l *Reported) Rate() (perSecond, length float64) {
 	// The first readings cannot always tell a short window from the end of a long one.
-	if l.last.at < l.born && l.poll.best().length < minute && l.poll.share(func(s *server) bool { return s.length >= minute }) > gamble {
-		return l.size / minute, minute
+	long := func(s *server) bool { return s.length >= minute }
+	if l.last.at < l.born && !long(l.poll.best()) && l.poll.share(long) > gamble {
+		s := l.poll.likeliest(long)
+		return l.size / s.length, s.length
 	}
 	if l.isBucket {
 		return l.bucket.rate, l.bucket.size / l.bucket.rate

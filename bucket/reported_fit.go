@@ -75,7 +75,7 @@ func (l *Reported) weigh(e *Event, m sample, resized bool) {
 	p := &l.poll
 	near := m.remaining-l.books.log.since(m.sent) < l.size/2
 	if l.isBucket && !resized && m.hasReset && len(p.servers) == 1 && (m.step < 1 || l.last.agreed > maxSamples) {
-		if s := p.best(); !s.oddReset && !l.outranRefill(&m) && s.expectRefill(&m, max(0, s.size-m.remaining), l.exact(), false) >= 0 {
+		if s := p.best(); !s.oddReset && !s.stampsLate && s.expectRefill(&m, max(0, s.size-m.remaining), l.exact(), false) >= 0 {
 			p.mass = min(1, 2*p.mass)
 			return // a bucket's reset bears it out, whoever else draws on it
 		}
@@ -108,13 +108,6 @@ func (l *Reported) weigh(e *Event, m sample, resized bool) {
 	// Calls that left with a refused one are still in the log, and may be refused too.
 	l.fit.due = l.fit.due || m.refused && !l.isBucket
 	l.adopt(e.At, near || !m.hasReset)
-}
-
-// outranRefill reports whether a count that was taken at the answer, as we believe, has
-// risen faster than the bucket refills. It must then be from earlier.
-func (l *Reported) outranRefill(m *sample) bool {
-	refill := l.bucket.rate * (m.answered - l.last.at)
-	return l.stampsLate && m.remaining-l.last.remaining > refill+l.last.reserved+usualRise*l.size
 }
 
 // showsOthers reports whether the count has risen by more than all that we have sent,

@@ -7,13 +7,18 @@ import (
 	"github.com/pacer/pacer/headers"
 )
 
-// A limit whose size changes by this factor is another limit, with other company.
-const newLimitFactor = 4
+const (
+	// A limit whose size changes by this factor is another limit, with other company.
+	newLimitFactor = 4
+	// A reading is dated to within these seconds, from the rounding of its reset and of Date.
+	datingBlur = 3.0
+)
 
 // stamp is the point in our books at which the server took a reading, and how far
 // the order of calls leaves that in doubt.
 type stamp struct {
 	point
+	sent           float64 // when its call left
 	earlier, later float64 // cost of the calls just before and after
 	overtaken      float64 // of all earlier calls that may not have arrived
 }
@@ -120,7 +125,7 @@ func (l *Reported) recountCompany() {
 	if l.isBucket || s.kind == Continuous || a.used <= s.size/2 {
 		return
 	}
-	if ours := max(a.used-a.other-l.books.typical/2, l.books.typical); a.other < faintCompany*ours && l.company.certainty > 0 && l.exact() {
+	if ours := max(a.used-a.other-l.books.typical/4, l.books.typical); a.other < faintCompany*ours && l.company.certainty > 0 && l.exact() {
 		l.company.forget(0)
 	} else if l.crowded() {
 		l.company.recount(l.last.arrived, ours, a.other, s.length)
@@ -162,12 +167,12 @@ func (l *Reported) keepToOwnCount(at float64) {
 // or in between.
 func (l *Reported) stampOf(e *Event) stamp {
 	t, b := e.Ticket, &l.books
-	s, own := stamp{point: t.point}, t.cost.Amount
+	s, own := stamp{point: t.point, sent: t.at}, t.cost.Amount
 	if e.Kind == Refused {
 		own = 0
 	}
 	switch ago, dated := l.stampedAgo(l.at(e.At)-t.at, e.Reading); {
-	case e.AtEnd || l.stampsLate && e.Kind != Refused:
+	case e.AtEnd || l.stampsLate && e.Kind != Refused && ago < datingBlur:
 		s.point, own = l.present(e.At), 0
 	case dated:
 		s.at, s.filled = l.at(e.At)-ago, max(s.filled, l.bucket.filled(e.At)-ago)
@@ -187,12 +192,11 @@ func (l *Reported) stampOf(e *Event) stamp {
 // after its call was sent. A bucket's absolute reset, less the time to refill its
 // deficit, gives the moment away.
 func (l *Reported) stampedAgo(age float64, r *headers.Limit) (ago float64, dated bool) {
-	const blur = 3.0 // seconds, from the rounding of the reset and of Date
 	if r.ResetAt.IsZero() || !l.isBucket || r.Remaining.Value <= r.Rounding {
 		return 0, false
 	}
 	ago = max(0, (l.bucket.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds())
-	return ago, ago < age-blur-r.Rounding/l.bucket.rate
+	return ago, ago < age-datingBlur-r.Rounding/l.bucket.rate
 }
 
 // resetSpan returns the earliest and the latest instant that a reset may mean.
@@ -251,6 +255,9 @@ func (l *Reported) correctBucket(now time.Time, s *stamp, r *headers.Limit, refu
 	}
 	if l.unit != headers.OutputTokens || s.reserved > 0 {
 		low = min(low, max(low-s.overtaken, 0)) // a server would have refused them before it ran into debt
+	}
+	if l.exact() && s.sent < s.at && !r.Cost.Known { // or earlier, since company looks much like a late stamp
+		low = min(low, then-a.log.since(s.sent)+b.rate*(l.at(now)-s.sent))
 	}
 	if l.exact() && !refused {
 		high = min(high+1, max(high, level)) // the count was rounded down

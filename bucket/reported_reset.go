@@ -129,8 +129,10 @@ func (s *server) narrowEdge(at, early, late float64, first bool) (spread float64
 		if !s.opened {
 			shift = math.Round(((early+late)-(s.early+s.end))/2/s.length) * s.length
 		}
-		if spread = s.end - s.early; s.early+shift <= late && s.end+shift >= early {
-			s.early, s.end = max(s.early+shift, early), min(s.end+shift, late)
+		// The edge is timed by other calls, which may have been slower on their way than this one.
+		if spread = s.end - s.early; s.early+shift <= late && s.end+shift+jitter(s.length) >= early {
+			s.end = min(s.end+shift, late)
+			s.early = min(max(s.early+shift, early), s.end)
 			return spread
 		}
 		if at < s.anchor.at && !first && s.opened && late < s.early {

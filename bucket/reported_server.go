@@ -128,8 +128,11 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 		predicted = s.predict(g, total, at, 0)
 	}
 	var least, most float64
+	if s.kind == Continuous || s.kind == SlidingCounter {
+		low-- // the count was rounded
+	}
 	if s.kind == Continuous {
-		low, least, most = low-1, predicted-s.rate()*slack, predicted+s.rate()*slack // the count was rounded
+		least, most = predicted-s.rate()*slack, predicted+s.rate()*slack
 	} else {
 		least, most = s.predict(g, total, at, -slack-(s.end-s.early)), s.predict(g, total, at, slack)
 		least, most = min(least, most, predicted), max(least, most, predicted)
@@ -141,10 +144,19 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 		noise += lowEstimate * (total - a.total)
 	}
 	if at == m.answered && !m.refused && predicted > high { // some count a call only when it has finished
-		high, sharpness = high+m.flying, sharpness*lateSharpness
+		if high += m.flying; !m.atEnd { // as those do that give its cost
+			sharpness *= lateSharpness
+		}
 	}
-	if s.kind == Continuous && s.stampsLate && !m.atEnd && a.least-s.rate()*(at-a.at)-seen > s.size/2 {
-		fit *= missLikelihood(never, worstMiss) // no bucket refills so fast, so this count is from earlier
+	if s.kind == Continuous && s.stampsLate && !m.atEnd && !m.refused {
+		// A count that has fallen by more than the refill is from earlier, unless it is of tokens that were refunded.
+		blur := s.size / 2
+		if exact {
+			blur = noise + 1 + total - g.upTo(at-jitter(s.length)/2)
+		}
+		if fall := a.least - s.rate()*(at-a.at) - seen; fall > blur {
+			fit *= missLikelihood(fall/blur, worstMiss)
+		}
 	}
 	if m.remaining > s.size+noise+m.rounding {
 		fit *= missLikelihood(m.remaining-s.size, worstMiss)

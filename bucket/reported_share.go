@@ -28,7 +28,7 @@ const (
 	// windowSlack is the share of a sliding window that all leave, against calls that bunch.
 	windowSlack = 0.04
 	// takeBack is how much of that each takes back, low enough that twenty do not overshoot.
-	takeBack = 0.2
+	takeBack = 0.25
 	// leastPart lets a newcomer to a full window gain a share.
 	leastPart = 0.01
 )
@@ -92,7 +92,7 @@ func (l *Reported) credit(spare float64) float64 {
 // together puts its calls between ours. Tell every limit with a Sighted event.
 func (l *Reported) Rivals() (rivals float64) {
 	g, n := &l.books.log, len(l.samples)
-	if !l.exact() || !l.stated || n < 2 || l.newest.sent > l.born+backlogGone {
+	if !l.exact() || n < 2 || l.newest.sent > l.born+backlogGone {
 		return 0
 	}
 	if l.company.certainty > 0 && l.company.ratio >= wary {

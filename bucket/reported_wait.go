@@ -123,25 +123,30 @@ func (l *Reported) waitForTrust(at, amount, unconfirmed float64) float64 {
 			return 0
 		}
 	}
-	switch {
-	case l.last.call == 0:
+	if l.last.call == 0 {
 		return 0
-	case others > 1:
+	}
+	var wait float64
+	if others > 1 {
 		ahead := unconfirmed
 		if l.isBucket && age < minute { // a fleet that started together has yet to ease off
-			ahead = max(ahead, spent-fleetsShare*l.size/(1+others))
+			ahead = max(ahead, spent+l.books.settled-fleetsShare*l.size/(1+others))
 		}
 		// Far from the limit, our part of what lies above the knee may go at once.
 		ahead -= l.credit(min(l.last.remaining, l.lowest.level()) - curveKnee*l.size)
-		return (ahead+amount)*(1+others)/(fleetsPace*rate) - age
-	case l.unit == headers.OutputTokens:
-		return 0 // holds start high, which is caution enough
+		wait = (ahead+amount)*(1+others)/(fleetsPace*rate) - age
+	}
+	if l.unit == headers.OutputTokens || unconfirmed == 0 {
+		return wait // holds start high, which is caution enough
 	}
 	trusted := firstTrust*l.size + trustGrowth*(spent-unconfirmed)
-	if !l.exact() {
-		trusted = min(trusted, l.last.remaining/2) // the server may charge twice our estimate
+	if !l.exact() || l.isBucket { // the server may charge twice our estimate, or a twin have started with us
+		trusted = min(trusted, l.last.remaining/2)
 	}
-	return (unconfirmed+amount-trusted)/rate - age
+	if !l.Managed && l.isBucket {
+		trusted /= 1 + l.company.apparent()
+	}
+	return max(wait, (unconfirmed+amount-trusted)/rate-age)
 }
 
 func (l *Reported) waitForBucket(now time.Time, at float64, c *Cost, unconfirmed float64) float64 {
@@ -151,8 +156,8 @@ func (l *Reported) waitForBucket(now time.Time, at float64, c *Cost, unconfirmed
 	)
 	b, span := l.bucket, l.span()
 	margin := baseMargin*span + min(shiftFactor*unconfirmed+min(c.Amount-c.Held, baseMargin*span), shiftMargin*span)
-	if l.company.certainty == 0 { // it is saved up bit by bit, so that a short job does not pay for it
-		saved := marginRate*b.rate*(at-max(l.born, 0)) + estimateBias*min(c.Error, 1)*unconfirmed
+	if !l.company.met() { // it is saved up bit by bit, so that a short job does not pay for it
+		saved := marginRate*b.rate*(at-max(l.born, 0)) + estimateBias*min(l.errorInFlight(c), 1)*unconfirmed
 		if l.unit == headers.Tokens && c.Held == 0 { // output that seems free may be charged when calls end
 			saved += estimateBias * l.books.flying
 		}
@@ -223,12 +228,17 @@ func (l *Reported) doubt(c *Cost, unconfirmed float64) float64 {
 	if l.last.atEnd {
 		most /= 2
 	}
-	earlier := c.Error
-	if l.unit != headers.OutputTokens { // calls in flight may have been priced when less was known
-		earlier = max(earlier, l.books.doubted/max(l.books.flying, 1))
-	}
-	spread := math.Hypot(c.Error*c.Amount, earlier*math.Sqrt(l.books.typical*unconfirmed))
+	spread := math.Hypot(c.Error*c.Amount, l.errorInFlight(c)*math.Sqrt(l.books.typical*unconfirmed))
 	return min(spread, max(c.Error*c.Amount, most))
+}
+
+// errorInFlight returns by what share the estimates of the calls before c may be low. Their
+// input may have been priced when less was known.
+func (l *Reported) errorInFlight(c *Cost) float64 {
+	if l.unit == headers.OutputTokens {
+		return c.Error
+	}
+	return max(c.Error, l.books.doubted/max(l.books.flying, 1))
 }
 
 // waitForWindow lets the poll decide. Here a margin is lost in every window, so it

@@ -187,6 +187,9 @@ func (a *Account) oversized(f *Flight) bool {
 func (a *Account) checkForReservation(now time.Time, f *Flight, t *Entry, hint time.Duration) {
 	rate, _ := t.Limit.Reported.Rate()
 	awaited, most := (hint-time.Second).Seconds()*rate, f.Load.MaxOutput
+	if r := t.Reading; r != nil { // a debt, which the reset shows, is waited for too
+		awaited -= max(0, r.Reset.Value.Seconds()*rate-r.Limit.Value)
+	}
 	if r := t.Reading; r != nil && r.Remaining.Value > r.Rounding || awaited > most/3 && awaited < most {
 		t.Limit.reprice(now, cost.Rule{Output: cost.CapAdded})
 	}
