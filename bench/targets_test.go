@@ -117,7 +117,8 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		"a daily limit in the headers, and a hidden one":   {"-drawn 1 -from 21797", scenario.Target{Speed: 90, Refusals: 15}},
 		"a window that a call opens after a slow way":      {"-run ^window/fixed/x-delta$ -seeds 3", scenario.Target{Speed: 99}},
 		"a sliding counter that rounds its count":          {"-run ^window/sliding-counter/x-delta-10s$", scenario.Target{Speed: 98, Refusals: 0.1}},
-		"a fleet that starts together":                     {"-run ^fleet/4/requests/together$ -seeds 3", scenario.Target{Speed: 97, Refusals: 0.1}},
+		"a fleet that starts together":                     {"-run ^fleet/4/requests/together$ -seeds 6", scenario.Target{Speed: 97, Refusals: 0.1}},
+		"a process that is too small to be noticed":        {"-run ^fleet/two-models/requests$ -seed 20", scenario.Target{Speed: 98, Refusals: 2}},
 		"a fleet that starts one by one":                   {"-run ^fleet/20/tokens/one-by-one$", scenario.Target{Speed: 97, Refusals: 0.5}},
 		"a fleet whose first holds are wild":               {"-run ^fleet/20/output/together$", scenario.Target{Speed: 95, Refusals: 0.1}},
 	} {

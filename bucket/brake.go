@@ -34,7 +34,7 @@ type Brake struct {
 type tally struct{ at, sent, refused float64 }
 
 func (b *Brake) on(at float64) bool {
-	return b.pace > 0 && at < b.episodes[len(b.episodes)-1].at+max(brakeLife, brakeCalls/b.pace)
+	return b.pace > 0 && at < b.episodes[len(b.episodes)-1].at+brakeLife
 }
 
 // Wait implements [Limiter].
@@ -55,7 +55,7 @@ func (b *Brake) Apply(e *Event) {
 			b.send(b.at(e.At))
 		}
 	case e.Kind == Refused && r.Explained:
-		if r.First && r.Dry == 1 { // an outage says nothing of the pace
+		if r.First && r.Dry == 1 && !r.Crowded { // an outage or a fleet says nothing of our pace
 			b.note(b.at(e.At))
 		}
 		b.refused++

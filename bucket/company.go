@@ -111,7 +111,9 @@ func (c *company) reconsider(shown bool) {
 	}
 }
 
-func (c *company) forget(suspected float64) { *c = company{at: c.at, suspected: suspected} }
+func (c *company) forget(suspected float64) {
+	*c = company{at: c.at, suspected: suspected, metUntil: c.metUntil}
+}
 
 // present reports whether there is any sign of company to ease off for.
 func (c *company) present() bool { return c.certainty > 0 || c.suspected >= wary }

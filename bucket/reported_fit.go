@@ -344,7 +344,7 @@ func (l *Reported) adopt(now time.Time, sure bool) {
 	late := p.share(func(s *server) bool { return s.stampsLate })
 	if agreed := late >= agreement || l.stampsLate && late > 1-agreement; agreed != l.stampsLate {
 		l.stampsLate = agreed
-		l.company.forget(0) // our own later calls were taken for others'
+		l.company.forget(l.company.size()) // our own later calls may have been taken for others'
 	}
 	if was && !l.isBucket && l.exact() && !l.witnessed(l.at(now)) {
 		l.company.forget(0) // it was refill that never came

@@ -74,7 +74,27 @@ func (l *Reported) shareOfBucket(now time.Time, at float64, c *Cost, most float6
 	}
 	gain := clamp(span/b.rate/max(2*o.lag, tick), leastGain, curveGain)
 	fleet := math.Pow((1+o.ratio)*max(1, o.ratio/largeFleet), 1-fleetPowerCut*gain/curveGain)
-	return min(most, b.rate*math.Exp(gain*(share-curveKnee*o.certainty))/fleet), credit
+	rate = b.rate * math.Exp(gain*(share-curveKnee*o.certainty)) / fleet
+	if l.crowding.out {
+		rate = max(rate, clearCompany*b.rate)
+	}
+	return min(most, rate), credit
+}
+
+// crowding watches for a process that holds a bucket low and steady, as one does that believes
+// itself alone. Giving way to it would keep us too small ever to be noticed.
+type crowding struct {
+	since float64 // when the level last moved
+	out   bool    // we are being crowded out
+}
+
+// note takes in a level and the one before, as shares of the bucket.
+func (c *crowding) note(at, level, before float64, refused bool) {
+	const low, yielded = curveKnee / 4, curveKnee * 3 / 4
+	if refused || level < baseMargin || level > low || math.Abs(level-before) > baseMargin {
+		c.since = at
+	}
+	c.out = !refused && level < yielded && (c.out || at > c.since+minute)
 }
 
 // credit returns our part of what the limit has to spare. Suspicion alone takes little

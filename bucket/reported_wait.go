@@ -128,13 +128,12 @@ func (l *Reported) waitForTrust(at, amount, unconfirmed float64) float64 {
 	}
 	var wait float64
 	if others > 1 {
-		ahead := unconfirmed
-		if l.isBucket && age < minute { // a fleet that started together has yet to ease off
-			ahead = max(ahead, spent+l.books.settled-fleetsShare*l.size/(1+others))
-		}
 		// Far from the limit, our part of what lies above the knee may go at once.
-		ahead -= l.credit(min(l.last.remaining, l.lowest.level()) - curveKnee*l.size)
-		wait = (ahead+amount)*(1+others)/(fleetsPace*rate) - age
+		credit := l.credit(min(l.last.remaining, l.lowest.level()) - curveKnee*l.size)
+		waitFor := func(ahead float64) float64 { return (ahead-credit+amount)*(1+others)/(fleetsPace*rate) - age }
+		if wait = waitFor(unconfirmed); l.isBucket { // in its first minute, a fleet that started together has yet to ease off
+			wait = max(wait, min(waitFor(spent+l.books.settled-fleetsShare*l.size/(1+others)), minute-age))
+		}
 	}
 	if l.unit == headers.OutputTokens || unconfirmed == 0 {
 		return wait // holds start high, which is caution enough

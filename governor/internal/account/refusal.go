@@ -91,7 +91,8 @@ func (a *Account) refuse(now time.Time, f *Flight, v *classify.Verdict, news *Ne
 		r.Size, r.Window = 0, 0
 	}
 	if news.Refused, news.Cause = true, bucket.ReasonHidden; culprit != nil {
-		news.Cause = culprit.Limit.Name
+		const manyOthers = 2 // times our own spending; a wrong model may pass for fewer
+		news.Cause, r.Crowded = culprit.Limit.Name, culprit.Limit.State(now).Company > manyOthers
 	}
 	if culprit != nil && culprit.Limit.Reported != nil && !cost.Countable(culprit.Limit.Unit) {
 		news.Refusal = bucket.Refusal{Explained: true} // only calls like this one need to wait
