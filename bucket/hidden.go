@@ -27,7 +27,12 @@ const (
 	longestHold = 30 * minute
 	testGap     = 0.7 // of the limit's gap between calls, at most
 
+	// So many refusals that no server expected are enough for a test at once.
 	surprises = 3
+
+	// One call's way is seldom longer than another's by more than this share of a lag. Where no
+	// burst is allowed, that much of every gap is lost.
+	wayShare = 0.25
 
 	// Answers that are still under way are the long ones, and may outrun our estimate by this share.
 	outrunShare = 1.0
@@ -362,6 +367,7 @@ func (h *Hidden) refused(e *Event, at float64) {
 		}
 	} else {
 		h.note(episode{at: t.at, heard: at, cost: t.cost, Refusal: *r})
+		h.poll.wayDiffers = wayShare * e.Outlook.Lag.Seconds()
 		h.poll.refused(at, t.risk, e.Outlook.Lag)
 		// Refusals that no server expected bring the test forward, since they may be stray ones.
 		if h.held += h.testAfter() / surprises; t.risk >= gamble || h.state == open {

@@ -42,6 +42,9 @@ type check struct {
 	alike   float64  // calls that got through, for which this one stands
 }
 
+// overtakenUntil returns when the last call left that may have overtaken a refused one.
+func (c *check) overtakenUntil() float64 { return min(c.at+jitter(minute), c.refusal.heard) }
+
 // checks returns the refusals, and the calls that got through when the server's count
 // was likely at its highest. The latest comes first.
 func (h *Hidden) checks(now float64) []check {

@@ -244,7 +244,7 @@ func (f *fitting) replay(g *spendLog, rate float64) {
 		advance(c.at)
 		if f.backlog[k] = max(0, used-rate*max(0, c.at-at)); c.refusal != nil {
 			// Calls that left just after it may have overtaken it.
-			f.backlog[k] += max(0, g.upTo(c.at+jitter(minute))-g.upTo(c.at)-rate*jitter(1))
+			f.backlog[k] += max(0, g.upTo(c.overtakenUntil())-g.upTo(c.at)-rate*f.poll.jitter(1))
 		}
 	}
 	advance(never)

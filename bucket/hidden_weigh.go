@@ -6,9 +6,9 @@ import "math"
 // refusal, and as low for a call that got through.
 func (f *fitting) countAt(s *server, k int) float64 {
 	c, g := &f.checks[k], f.logOf(s)
-	slack, upTo := -(jitter(s.length)/2 + c.slack), c.at
+	slack, upTo := -(f.poll.jitter(s.length)/2 + c.slack), c.at
 	if c.refusal != nil {
-		slack, upTo = jitter(s.length)+c.slack, c.at+jitter(minute)+c.slack
+		slack, upTo = f.poll.jitter(s.length)+c.slack, c.overtakenUntil()+c.slack
 		if s.countsRefused {
 			upTo = c.at - tick/2
 		}
@@ -20,7 +20,8 @@ func (f *fitting) countAt(s *server, k int) float64 {
 		if c.refusal == nil {
 			return g.upTo(c.at) - f.ended.upTo(c.at+min(f.poll.lag, reorderSpan)+c.slack)
 		}
-		return g.upTo(upTo) - f.ended.upTo(c.at-f.poll.lateness-c.slack)
+		// A slot that stayed taken for longer than its call would be a limit on the rate.
+		return g.upTo(upTo) - f.ended.upTo(c.at-min(f.poll.lateness, f.latency)-c.slack)
 	}
 	return s.count(g, g.upTo(upTo), c.at, slack)
 }
@@ -47,7 +48,7 @@ func (h *Hidden) noiseOf(s *server, size float64) float64 {
 	case s.kind == SlidingCounter:
 		return partOfCall + fading*size
 	case s.kind == Continuous:
-		return partOfCall + s.rate()*clamp(h.poll.lag/2, jitter(0), jitter(minute))
+		return partOfCall + s.rate()*clamp(h.poll.lag/2, h.poll.jitter(0), jitter(minute))
 	}
 	return partOfCall + exact*size
 }
@@ -196,7 +197,7 @@ func (f *fitting) clarity(s *server, fit span) float64 {
 			chance *= min(1, math.E*c.chance)
 			continue
 		}
-		count, upTo := f.countAt(s, k), g.upTo(c.at+jitter(minute)+c.slack)
+		count, upTo := f.countAt(s, k), g.upTo(c.overtakenUntil()+c.slack)
 		switch s.kind {
 		case Concurrency:
 			count = upTo - f.ended.upTo(c.at)

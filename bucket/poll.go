@@ -51,6 +51,7 @@ type poll struct {
 	refusedAt  float64
 	lateness   float64 // as of then
 	lag        float64 // seconds that a refusal takes
+	wayDiffers float64 // the most seconds between one call's way and another's; 0 if unknown
 	sentAt     float64
 	provenAt   float64 // when the likeliest server will be; 0 until calls have waited for it
 	gambledAt  float64
@@ -155,11 +156,19 @@ func (p *poll) slack(s *server, at float64) float64 {
 		lateLost  = 0.15 // of any window, since a wrong model draws such refusals too
 		usualLate = 0.05 // seconds that are allowed for all the same
 	)
-	slack := min(jitter(s.length), mostLost*s.length)
+	slack := min(p.jitter(s.length), mostLost*s.length)
 	if p.lateness == 0 {
 		return slack
 	}
 	return slack + min(p.latenessAt(at), max(lateLost*s.length, usualLate))
+}
+
+// jitter is less than usual where the server is known to be near.
+func (p *poll) jitter(length float64) float64 {
+	if p.wayDiffers == 0 {
+		return jitter(length)
+	}
+	return jitter(length) - max(0, jitter(0)-p.wayDiffers)
 }
 
 func (p *poll) latenessAt(at float64) float64 {
@@ -276,7 +285,7 @@ func (p *poll) notBefore() float64 {
 func (p *poll) refused(at, risk float64, lag time.Duration) {
 	p.lateness = p.latenessAt(at)
 	if risk < gamble && len(p.servers) > 0 {
-		p.lateness = min(max(2*p.lateness, firstLateness), mostLateness)
+		p.lateness = min(max(2*p.lateness, min(firstLateness, p.jitter(0))), mostLateness)
 	}
 	p.refusedAt, p.lag, p.afterwards = at, lag.Seconds(), 0
 }

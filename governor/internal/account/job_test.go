@@ -20,6 +20,7 @@ type job struct {
 	server
 	calls     int
 	answer    float64 // mean seconds; zero means 1
+	way       float64 // the least seconds to the server; zero means 0.02
 	processes int     // that share the calls and know nothing of each other; zero means 1
 
 	dice    *rand.Rand
@@ -114,7 +115,7 @@ func (j *job) after(seconds float64, do func()) {
 }
 
 // network returns the time of one way. It varies, so calls overtake each other.
-func (j *job) network() float64 { return 0.02 + 0.01*j.dice.Float64() }
+func (j *job) network() float64 { return cmp.Or(j.way, 0.02) * (1 + j.dice.Float64()/2) }
 
 // pump does what a scope's queue does: it sends calls until one has to wait, and sets a timer.
 func (p *process) pump() {

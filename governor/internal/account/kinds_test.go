@@ -85,6 +85,15 @@ func TestServerThatAllowsNoBurst(t *testing.T) {
 	})
 }
 
+// Beside the server, as behind one's own nginx, there is next to no jitter to allow for.
+func TestServerOnTheSameNetwork(t *testing.T) {
+	wantPaced(t, 92, 1.5, map[string]job{
+		"no burst":                      {calls: 1000, answer: 0.05, way: 0.0005, server: server{kind: refill, size: 1, window: 0.1}},
+		"no burst, and instant answers": {calls: 1000, answer: 0.002, way: 0.0005, server: server{kind: refill, size: 1, window: 0.1}},
+		"some burst":                    {calls: 1000, answer: 0.05, way: 0.0005, server: server{kind: refill, size: 50, window: 5}},
+	})
+}
+
 func TestServerThatStatesACapOnCallsInFlight(t *testing.T) {
 	wantPaced(t, 85, 1, map[string]job{
 		"frees a slot at once": {calls: 600, answer: 2, server: server{kind: slots, size: 5, shows: count}},
