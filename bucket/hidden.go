@@ -34,9 +34,6 @@ const (
 	// burst is allowed, that much of every gap is lost.
 	wayShare = 0.25
 
-	// Answers that are still under way are the long ones, and may outrun our estimate by this share.
-	outrunShare = 1.0
-
 	hiddenLogLife = 2 * hour
 )
 
@@ -167,8 +164,8 @@ func (h *Hidden) freeAt(s *server, at, cost float64) float64 {
 	if s.unit != inCalls { // our estimates may be low
 		most = max(0, most-2*h.noiseOf(s, s.size))
 	}
-	if s.kind == Continuous { // a bucket's margin is paid only once
-		most -= min(s.unit.of(0, outrunShare*h.unseen)-s.unit.of(0, 0), most/4)
+	if s.kind == Continuous && s.unit == inTokens { // answers under way are the long ones, and a bucket's margin is paid only once
+		most -= min(h.unseen, most/4)
 	}
 	switch g := h.logOf(s); s.kind {
 	case Continuous:

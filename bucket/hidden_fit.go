@@ -24,7 +24,6 @@ const (
 	slicedPrior      = 10.0 // times likelier is a limit in the headers, enforced over less time
 
 	changed     = 0.005 // that the limit has changed, or others have used it, since a given answer
-	slipped     = 0.05  // that a call at a window's edge got in by the network's jitter
 	stray       = 0.1   // that a server with a limit also refuses a call at random
 	wrongName   = 0.01  // that a refusal names another limit than the one that ran out
 	offClockTry = 4     // edges that are tried for a window that does not follow the clock

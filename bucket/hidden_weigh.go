@@ -26,15 +26,6 @@ func (f *fitting) countAt(s *server, k int) float64 {
 	return s.count(g, g.upTo(upTo), c.at, slack)
 }
 
-// outrun returns by how much the answers that were under way at a check may outrun our estimate.
-func (f *fitting) outrun(c *check, count float64) float64 {
-	const most = 0.15 // of the count, or any limit on tokens would fit slow answers
-	if c.at < f.now-f.latency {
-		return 0
-	}
-	return min(outrunShare*f.unseen, most*count)
-}
-
 // noiseOf returns by how much a count near size may be off for no reason that we model.
 func (h *Hidden) noiseOf(s *server, size float64) float64 {
 	const (
@@ -72,8 +63,7 @@ func (f *fitting) sizes(s *server, passOver bool) span {
 		if c.refusal == nil {
 			low = max(low, f.countAt(s, k))
 		} else {
-			count := f.countAt(s, k)
-			high = min(high, count+s.unit.of(c.refusal.cost.Input, c.refusal.cost.Output+f.outrun(c, count)))
+			high = min(high, f.countAt(s, k)+s.unit.of(c.refusal.cost.Input, c.refusal.cost.Output))
 		}
 		over := low - f.largest(s, high)
 		switch holds := over <= 0 || over <= tolerance*f.noiseOf(s, low); {
@@ -85,8 +75,6 @@ func (f *fitting) sizes(s *server, passOver bool) span {
 			if s.weight > 0 && s.weight*fit.chance < f.best*negligible/10 {
 				return span{high: never}
 			}
-		case f.slippedIn(s, c, high):
-			fit.chance *= slipped
 		default:
 			// Any call may be the first under a new limit, and this one came between two checks.
 			g, between := &f.spent[inCalls], 1.0
@@ -98,13 +86,6 @@ func (f *fitting) sizes(s *server, passOver bool) span {
 		}
 	}
 	return fit
-}
-
-// slippedIn reports whether a call that got through would be under high, had the network
-// been slow enough for s to have let go of an earlier one.
-func (f *fitting) slippedIn(s *server, c *check, high float64) bool {
-	g := f.logOf(s)
-	return s.kind == SlidingWindow && s.count(g, g.upTo(c.at), c.at, -reorderSpan-c.slack) <= f.largest(s, high) && s.length > overtakeSpan
 }
 
 // excuse returns how likely it is that a server like s gives a refusal that its count does not explain.

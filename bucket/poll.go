@@ -113,22 +113,11 @@ func (p *poll) rescale() {
 		p.servers[0].weight, p.servers = 1, p.servers[:1]
 		return
 	}
-	// Most readings change neither who is in the poll nor their order, and servers are costly to copy.
-	kept, sorted := 0, true
 	for i := range p.servers {
-		s := &p.servers[i]
-		if s.weight < negligible*total {
-			continue
-		}
-		if s.weight /= total; kept < i {
-			p.servers[kept] = *s
-		}
-		sorted = sorted && (kept == 0 || p.servers[kept-1].weight >= s.weight)
-		kept++
+		p.servers[i].weight /= total
 	}
-	if p.servers = p.servers[:kept]; !sorted {
-		slices.SortStableFunc(p.servers, func(a, b server) int { return cmp.Compare(b.weight, a.weight) })
-	}
+	p.servers = slices.DeleteFunc(p.servers, func(s server) bool { return s.weight < negligible })
+	slices.SortStableFunc(p.servers, func(a, b server) int { return cmp.Compare(b.weight, a.weight) })
 }
 
 // best returns the likeliest server.

@@ -42,8 +42,7 @@ type Reported struct {
 	stampsLate bool // the poll agrees that readings are taken when the server answers
 
 	othersAt   float64 // of the last reading that only company explains; 0 without one
-	invitedAt  float64 // when a call goes whatever the poll says
-	recalled   *server // what an earlier run found, or this one from readings that are gone
+	recalled   *server // what an earlier run found
 	unreserved int     // readings in a row that left too much for a server that reserves
 }
 
@@ -108,9 +107,6 @@ func (l *Reported) Apply(e *Event) {
 		}
 		if e.Refusal.Blamed && e.Refusal.First {
 			l.poll.refused(l.at(e.At), e.Ticket.risk, e.Outlook.Lag)
-			if r := &e.Refusal; r.Binding && r.Dry == 1 && l.company.certainty == 0 {
-				l.invitedAt = l.at(e.At.Add(r.Hint + time.Second)) // it may be rounded down
-			}
 			l.fit.next, l.named = -never, cmp.Or(e.Refusal.Window.Seconds(), l.named)
 		}
 		if r := e.Reading; e.Refusal.Blamed && (r == nil || !r.Remaining.Known) && l.last.call > 0 {

@@ -156,14 +156,8 @@ func (l *Reported) keep(m sample) {
 // refit replays the samples to every server worth trying, and polls those that fit.
 func (l *Reported) refit(thorough bool) {
 	g := &l.books.log
-	was := l.poll.best()
-	resized := l.stated && l.last.call > 0 && l.size != was.limit
-	if resized { // readings of another size say nothing of this one
+	if l.stated && l.last.call > 0 && l.size != l.poll.best().limit { // readings of another size say nothing of this one
 		l.samples = l.samples[len(l.samples)-1:]
-	}
-	// The readings that showed the shape may be gone, and a server seldom changes that.
-	if (resized || l.samples[0].sent > l.born+was.length) && l.poll.share(func(s *server) bool { return s.kind == was.kind && s.length == was.length }) > agreement {
-		l.recalled = new(*was)
 	}
 	bySending := slices.Clone(l.samples)
 	slices.SortStableFunc(bySending, func(a, b sample) int { return cmp.Compare((&server{}).stampedAt(&a), (&server{}).stampedAt(&b)) })
@@ -186,9 +180,7 @@ func (l *Reported) refit(thorough bool) {
 	slow := slices.ContainsFunc(l.samples, func(m sample) bool { return m.answered-m.sent > 2*reorderSpan && !m.atEnd })
 	for _, length := range l.lengths(thorough) {
 		for _, s := range l.shapes(length, latest.hasReset, thorough) {
-			if s.limit = l.size; !l.stated && l.exact() && s.kind == SlidingWindow {
-				s.size = l.leastSize(&s)
-			}
+			s.limit = l.size
 			if try(s); slow && (!s.crowded || latest.hasReset) {
 				s.stampsLate, s.weight = true, s.weight*lateShare
 				if m := &l.samples[0]; !l.stated { // the first count may include later calls too
@@ -204,17 +196,6 @@ func (l *Reported) refit(thorough bool) {
 	l.fit.due = false
 	l.fit.thorough = thorough
 	g.keep = logLife(l.poll.best().length)
-}
-
-// leastSize returns the size that s must have, to leave what the readings show beside our own calls.
-func (l *Reported) leastSize(s *server) float64 {
-	size, g := s.size, &l.books.log
-	for _, m := range l.samples {
-		if !m.refused {
-			size = max(size, m.remaining+s.count(g, g.upTo(m.sent-overtakeSpan), m.sent, -reorderSpan))
-		}
-	}
-	return size
 }
 
 // lengths returns the lengths of window worth trying, the likeliest first.
@@ -239,14 +220,6 @@ func (l *Reported) lengths(thorough bool) []length {
 				if n := l.size * reset / d; n > shortestRefill || l.size <= openingCalls {
 					lengths = withLength(lengths, n, max(l.size*(latest.step+reset/d)/d/4, tick))
 				}
-			}
-		}
-	}
-	for _, m := range l.samples {
-		if g := &l.books.log; m.hint > 0 { // the oldest call leaves then
-			oldest := g.reached(g.upTo(m.sent) - (l.size - m.remaining) + halfCall)
-			for _, off := range [...]float64{0, 1, -1} {
-				lengths = withLength(lengths, m.sent+m.hint-oldest+off, 1)
 			}
 		}
 	}

@@ -136,9 +136,6 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 	} else {
 		least, most = s.predict(g, total, at, -slack-(s.end-s.early)), s.predict(g, total, at, slack)
 		least, most = min(least, most, predicted), max(least, most, predicted)
-		if exact && a.scale < 1 { // misses that were each too small to notice have added up
-			least = max(least, s.count(g, total, at, -slack-(s.end-s.early)))
-		}
 	}
 	if !exact {
 		noise += lowEstimate * (total - a.total)
@@ -176,8 +173,6 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 		}
 	}
 	switch {
-	case m.needed > 0 && exact && !s.crowded && most >= low && most+m.needed <= s.size && !first:
-		fit *= missLikelihood(never, worstExcess) // it had room for the call that was refused
 	case s.crowded && most < low: // the less that others must have spent, the likelier
 		var replaced float64 // others keep up their part of a sliding window, and take up what we leave
 		if s.kind == SlidingWindow {
@@ -186,11 +181,8 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 		sharpness /= 1 + max(0, low-most-replaced)/(usualRise*s.size+noise)
 	case most < low && low-most <= m.refusals && !first:
 		sharpness *= lateSharpness
-	case s.kind == SlidingCounter && least > high && least-high <= min(a.other, s.rate()*(at-a.at)): // it was in the window before
 	case least > high:
 		fit *= missLikelihood((least-high)/noise, worstMiss)
-	case exact && least > high-m.overtaken/2+noise && m.overtaken > 2*(total-g.upTo(at-slack)) && at < m.answered:
-		fit *= lateSharpness // a call may overtake so many, but not time after time
 	case most < low && first:
 		const briefest = 0.2 // in a window of seconds, earlier spending must be from just now
 		fit *= spentBefore * clamp(s.length/minute, briefest, 1)
