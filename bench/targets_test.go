@@ -106,24 +106,35 @@ func TestDrawnJobsKeepTheirFigures(t *testing.T) {
 	}
 }
 
-// Each of these needs one mechanism of the model, and misses by far without it.
+// Each of these needs one mechanism of the model, and misses without it.
 func TestServersThatMisleadTheModel(t *testing.T) {
-	for name, tc := range map[string]struct {
-		args string
-		scenario.Target
+	for _, tc := range []struct {
+		name, args      string
+		speed, refusals float64
 	}{
-		"a window of one call, whose readings say nothing": {"-drawn 1 -from 20025", scenario.Target{Speed: 90, Refusals: 15}},
-		"a tiny bucket that counts refusals":               {"-drawn 1 -from 20107", scenario.Target{Speed: 90, Refusals: 5}},
-		"a daily limit in the headers, and a hidden one":   {"-drawn 1 -from 21797", scenario.Target{Speed: 90, Refusals: 15}},
-		"a window that a call opens after a slow way":      {"-run ^window/fixed/x-delta$ -seeds 3", scenario.Target{Speed: 99}},
-		"a sliding counter that rounds its count":          {"-run ^window/sliding-counter/x-delta-10s$", scenario.Target{Speed: 98, Refusals: 0.1}},
-		"a fleet that starts together":                     {"-run ^fleet/4/requests/together$ -seeds 6", scenario.Target{Speed: 97, Refusals: 0.1}},
-		"a process that is too small to be noticed":        {"-run ^fleet/two-models/requests$ -seed 20", scenario.Target{Speed: 98, Refusals: 2}},
-		"a fleet that starts one by one":                   {"-run ^fleet/20/tokens/one-by-one$", scenario.Target{Speed: 97, Refusals: 0.5}},
-		"a fleet whose first holds are wild":               {"-run ^fleet/20/output/together$", scenario.Target{Speed: 95, Refusals: 0.1}},
+		{"a window of one call, whose readings say nothing", "-drawn 1 -from 20025", 90, 15},
+		{"a tiny bucket that counts refusals", "-drawn 1 -from 20107", 90, 5},
+		{"a daily limit in the headers, and a hidden one", "-drawn 1 -from 21797", 90, 15},
+		{"a counter that passes for a fixed window at first", "-drawn 1 -from 21771", 55, 1},
+		{"a sliding window whose reset we cannot read", "-drawn 1 -from 20799", 45, 1},
+		{"a sliding window that was partly spent", "-drawn 1 -from 20859", 90, 6},
+		{"a window that others opened", "-drawn 1 -from 21855", 90, 0},
+		{"a window that returns while calls are kept to look with", "-drawn 1 -from 20337", 80, 1},
+		{"a window that charges tokens at the end", "-drawn 1 -from 20751", 95, 0.3},
+		{"a window that counts a call when it has finished", "-run ^window/mistral/fixed$", 95, 0.1},
+		{"a window that a call opens after a slow way", "-run ^window/fixed/x-delta$ -seeds 3", 99, 0},
+		{"a sliding counter that rounds its count", "-run ^window/sliding-counter/x-delta-10s$", 98, 0.1},
+		{"a fleet that starts together", "-run ^fleet/4/requests/together$ -seeds 6", 97, 0.1},
+		{"a fleet that starts together under no stated limit", "-run ^fleet/20/window/sliding$", 88, 1},
+		{"a fleet that starts one by one", "-run ^fleet/20/requests/one-by-one$", 97, 0.25},
+		{"a fleet whose first holds are wild", "-run ^fleet/20/output/together$", 95, 0.1},
+		{"a fleet that runs into debt on output", "-run ^fleet/4/output/together$ -seed 2", 96, 0.1},
+		{"two models on one quota", "-run ^fleet/two-models/requests$ -seeds 2", 97, 0.1},
+		{"a process that is too small to be noticed", "-run ^fleet/two-models/requests$ -seed 20", 98, 2},
 	} {
-		t.Run(name, func(t *testing.T) {
-			holdToTargets(t, func(report.Row) scenario.Target { return tc.Target }, strings.Fields(tc.args)...)
+		t.Run(tc.name, func(t *testing.T) {
+			target := scenario.Target{Speed: tc.speed, Refusals: tc.refusals}
+			holdToTargets(t, func(report.Row) scenario.Target { return target }, strings.Fields(tc.args)...)
 		})
 	}
 }

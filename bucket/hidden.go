@@ -146,9 +146,6 @@ func (h *Hidden) vote(at float64, c *Cost) float64 {
 		ballots = append(ballots, b)
 	}
 	goAt, _ := decide(ballots)
-	if len(h.episodes) == maxEpisodes && h.contended > 0 { // fit after fit has failed, so the poll lacks the true server
-		goAt = max(goAt, h.lastSent+h.blindGap())
-	}
 	if h.drySince() <= h.lastSent {
 		return min(goAt, h.lastSent+longestDryGap)
 	}

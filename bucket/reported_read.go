@@ -18,7 +18,6 @@ const (
 // the order of calls leaves that in doubt.
 type stamp struct {
 	point
-	sent           float64 // when its call left
 	earlier, later float64 // cost of the calls just before and after
 	overtaken      float64 // of all earlier calls that may not have arrived
 }
@@ -168,7 +167,7 @@ func (l *Reported) keepToOwnCount(at float64) {
 // or in between.
 func (l *Reported) stampOf(e *Event) stamp {
 	t, b := e.Ticket, &l.books
-	s, own := stamp{point: t.point, sent: t.at}, t.cost.Amount
+	s, own := stamp{point: t.point}, t.cost.Amount
 	if e.Kind == Refused {
 		own = 0
 	}
@@ -256,9 +255,6 @@ func (l *Reported) correctBucket(now time.Time, s *stamp, r *headers.Limit, refu
 	}
 	if l.unit != headers.OutputTokens || s.reserved > 0 {
 		low = min(low, max(low-s.overtaken, 0)) // a server would have refused them before it ran into debt
-	}
-	if l.exact() && s.sent < s.at && !r.Cost.Known { // or earlier, since company looks much like a late stamp
-		low = min(low, then-a.log.since(s.sent)+b.rate*(l.at(now)-s.sent))
 	}
 	if l.exact() && !refused {
 		high = min(high+1, max(high, level)) // the count was rounded down
