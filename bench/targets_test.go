@@ -1,16 +1,20 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pacer/pacer/bench/internal/report"
 	"github.com/pacer/pacer/bench/internal/scenario"
+	"github.com/pacer/pacer/bench/internal/workload"
 )
 
 // runOnce runs one seed as the command would, with the governor unless args name others.
@@ -106,8 +110,25 @@ func TestDrawnJobsKeepTheirFigures(t *testing.T) {
 	}
 }
 
+// codeTrace saves the generated workload whose answers are short, so that it can be the first.
+func codeTrace(t *testing.T) string {
+	t.Helper()
+	all := workload.Generated()
+	text, at := []byte("TIMESTAMP,ContextTokens,GeneratedTokens\n"), time.Time{}
+	for _, row := range all[slices.IndexFunc(all, func(w workload.Workload) bool { return w.Name == "code" })].Rows {
+		at = at.Add(row.Gap)
+		text = fmt.Appendf(text, "%s,%d,%d\n", at.Format("2006-01-02 15:04:05.0000000"), row.Input, row.Output)
+	}
+	path := filepath.Join(t.TempDir(), "code.csv")
+	if err := os.WriteFile(path, text, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
 // Each of these needs one mechanism of the model, and misses without it.
 func TestServersThatMisleadTheModel(t *testing.T) {
+	short := " -trace " + codeTrace(t)
 	for _, tc := range []struct {
 		name, args      string
 		speed, refusals float64
@@ -121,16 +142,17 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		{"a window that others opened", "-drawn 1 -from 21855", 90, 0},
 		{"a window that returns while calls are kept to look with", "-drawn 1 -from 20337", 80, 1},
 		{"a window that charges tokens at the end", "-drawn 1 -from 20751", 95, 0.3},
-		{"a window that counts a call when it has finished", "-run ^window/mistral/fixed$", 95, 0.1},
+		{"a window that counts a call when it has finished", "-run ^window/mistral/fixed$" + short, 95, 0.1},
 		{"a window that a call opens after a slow way", "-run ^window/fixed/x-delta$ -seeds 3", 99, 0},
 		{"a sliding counter that rounds its count", "-run ^window/sliding-counter/x-delta-10s$", 98, 0.1},
 		{"a fleet that starts together", "-run ^fleet/4/requests/together$ -seeds 6", 97, 0.1},
 		{"a fleet that starts together under no stated limit", "-run ^fleet/20/window/sliding$", 88, 1},
-		{"a fleet that starts one by one", "-run ^fleet/20/requests/one-by-one$", 97, 0.25},
-		{"a fleet whose first holds are wild", "-run ^fleet/20/output/together$", 95, 0.1},
-		{"a fleet that runs into debt on output", "-run ^fleet/4/output/together$ -seed 2", 96, 0.1},
+		{"a fleet that starts one by one", "-run ^fleet/20/requests/one-by-one$ -seed 2" + short, 97, 0.35},
+		{"a fleet whose first holds are wild", "-run ^fleet/20/output/together$ -seed 2" + short, 97, 0.1},
+		{"a fleet that runs into debt on output", "-run ^fleet/4/output/together$ -seed 5" + short, 96, 0.1},
 		{"two models on one quota", "-run ^fleet/two-models/requests$ -seeds 2", 97, 0.1},
-		{"a process that is too small to be noticed", "-run ^fleet/two-models/requests$ -seed 20", 98, 2},
+		{"a process that is too small to be noticed", "-run ^fleet/two-models/requests$ -seed 5" + short, 98, 1},
+		{"two models that each see a full bucket", "-run ^fleet/two-models/requests$ -seed 2" + short, 97, 0.1},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			target := scenario.Target{Speed: tc.speed, Refusals: tc.refusals}

@@ -96,3 +96,10 @@ func TestSlowAnswersToUnevenPromptsDrawNoRefusalOnceAHeaderIsSeen(t *testing.T) 
 		})
 	}
 }
+
+func TestALoneCallerIsNotRampedUnderVastLimits(t *testing.T) {
+	vast := reply{header: "X-Ratelimit-Limit-Requests: 1000000000 | X-Ratelimit-Remaining-Requests: 999999999 | X-Ratelimit-Reset-Requests: 0s"}
+	simulate(t, governor.Config{}, vast, func(r *rig) {
+		wantEqual(r, "the time of 5,000 calls", r.job(5000, 1, ask{}), 0)
+	})
+}

@@ -60,7 +60,7 @@ type Call struct {
 	waited   time.Duration // before the present attempt
 	forecast Forecast
 	attempts int32
-	searches int32             // of those, the ones that our own search for a limit got refused
+	searches int32           // of those, the ones that our own search for a limit got refused
 	turn     *fleet.Turn     // nil without a store
 	flight   *account.Flight // nil unless it is in flight, so that waiting takes little memory
 
