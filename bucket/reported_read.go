@@ -256,8 +256,8 @@ func (l *Reported) correctBucket(now time.Time, s *stamp, r *headers.Limit, refu
 	if l.unit != headers.OutputTokens || s.reserved > 0 {
 		low = min(low, max(low-s.overtaken, 0)) // a server would have refused them before it ran into debt
 	}
-	if l.exact() && !refused {
-		high = min(high+1, max(high, level)) // the count was rounded down
+	if l.exact() && !refused && level < high+1 { // the count was rounded down, so it bears us out
+		high = max(high, level)
 	}
 	if then <= 0 {
 		low = -never // an empty bucket may hide a debt, which only its reset shows

@@ -257,7 +257,11 @@ func (l *Reported) waitForWindow(at float64, c *Cost, unconfirmed float64) float
 	}
 	var room [2 * maxServers]ballot
 	ballots := l.ballots(room[:0], at, need, shownPrice)
+	likeliest := ballots[0].free
 	goAt, safeAt := decide(ballots)
+	if l.exact() && l.books.call == l.last.call && l.last.remaining < 1 && l.company.certainty == 0 { // the server has said when there is room
+		goAt = min(goAt, max(likeliest, l.last.reset))
+	}
 	if lookouts := min(math.Floor(lookoutShare*l.size/c.Amount), mostLookouts); safeAt <= at && lookouts > 0 && c.Behind >= int(lookouts) {
 		goAt = min(l.nextLook(at, need, lookouts*c.Amount), l.lastLook(at, need, c.Amount))
 	}

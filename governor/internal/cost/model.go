@@ -180,11 +180,11 @@ func (m *Model) Remember() Memory {
 // Recall starts from what an earlier Model learnt. That weighs as much as a few small
 // calls, since the next job may be another.
 func (m *Model) Recall(memory Memory) {
-	const calls, tokens = 3, 300
+	const calls, tokens, highestRatio = 3, 300, 100
 	m.impliedCap = memory.ImpliedCap
 	for i, r := range m.ratios() {
 		if memory.Ratios[i] > 0 {
-			*r = ratio{real: tokens * memory.Ratios[i], estimated: tokens, samples: calls}
+			*r = ratio{real: tokens * min(memory.Ratios[i], highestRatio), estimated: tokens, samples: calls}
 		}
 	}
 	for i := 0; i < calls && memory.Output > 0; i++ {
