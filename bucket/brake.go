@@ -8,12 +8,12 @@ const (
 	stormShare    = 0.15
 
 	// Each episode cuts the pace by brakeCut. It takes brakeCalls calls, and at least a minute,
-	// to win that back. Before the first, the pace is found brakeSearch times quicker.
+	// to win that back. Until a call is refused with the brake on, it grows brakeSearch times quicker.
 	brakeCut    = 0.1
 	brakeCalls  = 25.0
 	brakeSearch = 8.0
 
-	// brakeLife is how many seconds after the last refusal the brake comes off.
+	// brakeLife is how many seconds after the last episode the brake comes off, and all are forgotten.
 	brakeLife = 4 * minute
 )
 
@@ -33,16 +33,16 @@ type Brake struct {
 // tally is the calls so far.
 type tally struct{ at, sent, refused float64 }
 
-func (b *Brake) on(at float64) bool {
-	return b.pace > 0 && at < b.episodes[len(b.episodes)-1].at+brakeLife
-}
+// left returns for how many more seconds the latest episode counts.
+func (b *Brake) left(at float64) float64 { return b.episodes[len(b.episodes)-1].at + brakeLife - at }
 
 // Wait implements [Limiter].
 func (b *Brake) Wait(now time.Time, _ *Cost) Delay {
-	if b.pace == 0 || !b.on(b.at(now)) {
+	if b.pace == 0 {
 		return Delay{}
 	}
-	return Delay{For: duration(b.pacer.wait(b.at(now), b.pace)), Reason: ReasonBrake}
+	at := b.at(now)
+	return Delay{For: duration(min(b.pacer.wait(at, b.pace), b.left(at))), Reason: ReasonBrake}
 }
 
 // Apply implements [Limiter].
@@ -54,8 +54,8 @@ func (b *Brake) Apply(e *Event) {
 		} else if b.pace > 0 {
 			b.send(b.at(e.At))
 		}
-	case e.Kind == Refused && r.Explained:
-		if r.First && r.Dry == 1 && !r.Crowded { // an outage or a fleet says nothing of our pace
+	case e.Kind == Refused && r.Explained && r.Dry > 0 && !r.Crowded:
+		if r.First && r.Dry == 1 { // an outage is one episode
 			b.note(b.at(e.At))
 		}
 		b.refused++
@@ -73,13 +73,15 @@ func (b *Brake) send(at float64) {
 }
 
 func (b *Brake) note(at float64) {
-	on := b.on(at)
+	if len(b.episodes) > 0 && b.left(at) <= 0 {
+		b.episodes, b.pace = b.episodes[:0], 0
+	}
 	b.episodes = append(b.episodes[max(0, len(b.episodes)+1-stormEpisodes):], tally{at, b.sent, b.refused})
-	if on {
+	if b.pace > 0 {
 		b.pace, b.found = b.pace*(1-brakeCut), true
 		return
 	}
-	if b.pace = 0; len(b.episodes) < stormEpisodes {
+	if len(b.episodes) < stormEpisodes {
 		return
 	}
 	// The first episode may be a whole opening's.

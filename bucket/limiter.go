@@ -76,7 +76,8 @@ type Cost struct {
 // EventKind says what has happened.
 type EventKind uint8
 
-// An attempt is Sent, then Answered, Refused or Withdrawn, and then Settled.
+// An attempt is Sent, then Answered, Refused or Withdrawn, and then Settled. An error
+// in the body of an answer makes it Refused after all.
 const (
 	Sent      EventKind = iota
 	Answered            // the server took the call

@@ -28,8 +28,8 @@ func (x *exchange) attempt(next http.RoundTripper) (*http.Response, time.Duratio
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
-	head := account.Response{Status: resp.StatusCode}
-	if resp.StatusCode >= http.StatusBadRequest || x.call.NeedsReading() {
+	head := account.Response{Status: resp.StatusCode, Unread: resp.StatusCode < http.StatusBadRequest && !x.call.NeedsReading()}
+	if !head.Unread {
 		head.Report = headers.Parse(resp.Header, time.Now())
 	}
 	if resp.StatusCode >= http.StatusBadRequest {

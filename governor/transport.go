@@ -27,9 +27,9 @@ const MaxBufferedBody = replay.MaxBody
 // Buffers reports whether the transport would keep req's body in memory, as it does
 // with JSON of at most [MaxBufferedBody] bytes. A server can budget for it by this.
 //
-// A body that [http.NewRequest] made from bytes is not copied while its call waits. Nor is
-// one with a method ImmutableBytes() []byte, by which it promises that those bytes never
-// change, even after Close.
+// A body that [http.NewRequest] made from bytes is not copied, so leave those alone for as
+// long as net/http itself requires. Nor is one with a method ImmutableBytes() []byte, by
+// which it promises that those bytes never change, even after Close.
 func Buffers(req *http.Request) bool { return replay.Keeps(req) }
 
 // Transport returns a RoundTripper that sends requests through next as their

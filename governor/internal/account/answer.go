@@ -19,6 +19,7 @@ type Response struct {
 	Status  int // 0 if the caller did not report it, so that it says nothing of the limits
 	Report  headers.Report
 	Verdict classify.Verdict // zero for a success; Answer may sharpen it
+	Unread  bool             // its headers were passed over, so Report is empty whatever they show
 	Whole   bool             // the answer was complete when the head was sent
 	Holds   bool             // set by Answer: the scope holds calls back for as long as the response calls for
 }
@@ -85,7 +86,7 @@ func (a *Account) Answer(now time.Time, f *Flight, r *Response, covered func(buc
 			}
 		}
 	}
-	if served && r.Status != 0 {
+	if served && r.Status != 0 && !r.Unread {
 		a.drop(func(l *Limit) bool { return l.shown && now.Sub(l.seenAt) > limitLifetime })
 	}
 	return news

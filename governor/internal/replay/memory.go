@@ -14,7 +14,7 @@ type immutableBody interface{ ImmutableBytes() []byte }
 var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 
 // memoryOf returns the unread bytes of such a body, or nil for any other. Its Close tells
-// nobody anything, so the caller must leave them alone until RoundTrip returns.
+// nobody anything, so the caller cannot reuse them before RoundTrip returns.
 func memoryOf(body io.ReadCloser) []byte {
 	if reflect.TypeOf(body) != nopCloser {
 		return nil

@@ -109,8 +109,8 @@ func (r *Request) Next() (*http.Request, error) {
 	return &req, err
 }
 
-// Detach makes Kept safe to use after RoundTrip has returned, when the caller may
-// reuse its buffer.
+// Detach makes Kept safe to use after RoundTrip has returned, even if the caller
+// reuses its buffer too soon.
 func (r *Request) Detach() {
 	if r.borrowed {
 		r.Kept, r.borrowed = bytes.Clone(r.Kept), false

@@ -64,7 +64,7 @@ const otherBindings = {
   "daily limit": "the daily quota",
   "first answer": "a first answer, which shows the limits",
   "first answer on a new route": "a first answer on a new path",
-  "ramp-up": "Pacer to speed up, since no limit is known yet",
+  "ramp-up": "Pacer to speed up, at the start or after a refusal",
   refusals: "an even pace, after a run of refusals",
   "inferred limit": "a guessed limit",
   concurrency: "a call in flight to end",
