@@ -67,7 +67,10 @@ func (p *poll) choose(servers []server) {
 	slices.SortStableFunc(servers, func(a, b server) int {
 		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.length, b.length))
 	})
-	// A light server stands in for its light neighbours, with the weight of them all.
+	// A light server stands in for its light neighbours, with the weight of them all. They fall
+	// with it, and no refusal may ever bring those of a reported limit back, so there their
+	// lengths must be alike.
+	const alike = 3 // times
 	share := total / maxServers
 	var was server
 	if len(p.servers) > 0 {
@@ -89,7 +92,7 @@ func (p *poll) choose(servers []server) {
 			p.servers = append(p.servers, *s)
 			continue
 		}
-		if best >= 0 && (servers[best].kind != s.kind || group >= 2*share) {
+		if best >= 0 && (servers[best].kind != s.kind || group >= 2*share || s.limit > 0 && s.length > alike*servers[best].length) {
 			flush()
 		}
 		if group += s.weight; best < 0 || s.weight > servers[best].weight {
