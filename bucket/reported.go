@@ -42,7 +42,7 @@ type Reported struct {
 	stampsLate bool // the poll agrees that readings are taken when the server answers
 
 	othersAt   float64 // of the last reading that only company explains; 0 without one
-	recalled   *server // what an earlier run found
+	recalled   *server // what an earlier run found, or this one under another size
 	unreserved int     // readings in a row that left too much for a server that reserves
 }
 

@@ -156,8 +156,12 @@ func (l *Reported) keep(m sample) {
 // refit replays the samples to every server worth trying, and polls those that fit.
 func (l *Reported) refit(thorough bool) {
 	g := &l.books.log
-	if l.stated && l.last.call > 0 && l.size != l.poll.best().limit { // readings of another size say nothing of this one
+	if was := l.poll.best(); l.stated && l.last.call > 0 && l.size != was.limit {
+		// Readings of another size say nothing of this one, but a server seldom changes its shape too.
 		l.samples = l.samples[len(l.samples)-1:]
+		if l.poll.share(func(s *server) bool { return s.kind == was.kind && s.length == was.length }) > agreement {
+			l.recalled = new(*was)
+		}
 	}
 	bySending := slices.Clone(l.samples)
 	slices.SortStableFunc(bySending, func(a, b sample) int { return cmp.Compare((&server{}).stampedAt(&a), (&server{}).stampedAt(&b)) })
