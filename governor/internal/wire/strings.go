@@ -9,59 +9,74 @@ import (
 // A prompt is nearly all strings, so those are read eight bytes at a time, as one word.
 const (
 	ones  = 0x0101010101010101
-	lows  = ones * 0x7f
 	highs = ones * 0x80
 )
 
 // measureString returns where the JSON string that p is the inside of ends, and by how
 // many bytes its escapes are longer than their text.
 func measureString(p []byte) (end, saved int) {
-	const closeBy = 100 // bytes; among escapes that are further apart, a search for each is quicker
-	for i, dense := 0, false; i < len(p); {
+	const (
+		closeBy    = 64   // bytes; among escapes that are further apart, a search for each is quicker
+		longestRun = 1024 // bytes, after which that is judged again
+	)
+	// near counts the simple escapes in a row that came close together.
+	for i, near := 0, 0; i < len(p); {
 		switch {
 		case p[i] == '"':
 			return i, saved
 		case p[i] == '\\' && i+6 <= len(p) && p[i+1] == 'u':
-			i, saved = i+6, saved+6-escapedSize(p[i+2], p[i+3], p[i+4])
+			i, saved, near = i+6, saved+6-escapedSize(p[i+2], p[i+3], p[i+4]), 0
 		case p[i] == '\\':
-			i, saved = i+2, saved+min(1, len(p)-i-1)
-		case dense && i+8 <= len(p):
-			n, escapes := simpleRun(p[i:min(i+longestRun, len(p))])
-			i, saved, dense = i+n, saved+escapes, escapes*closeBy >= n
+			i, saved, near = i+2, saved+min(1, len(p)-i-1), near+1
+		case near > 1:
+			n := simpleRun(p[i:min(i+longestRun, len(p))])
+			escapes := bytes.Count(p[i:i+n], []byte{'\\'})
+			if i, saved = i+n, saved+escapes; escapes*closeBy < n {
+				near = 0
+			}
 		default:
 			n := plainRun(p[i:])
-			i, dense = i+n, n < closeBy
+			if i += n; n >= closeBy {
+				near = 0
+			}
 		}
 	}
 	return len(p), saved
 }
 
-// longestRun keeps a count of its bytes within one byte.
-const longestRun = 248
-
-// simpleRun returns the length of a start of p that lies within its string and whose only
-// escapes are like \n and \", and their number. It does not branch on those.
-func simpleRun(p []byte) (n, escapes int) {
-	var before, counts uint64 // the backslashes of the last word, and how many each place has had
-	for ; n <= len(p)-8; n += 8 {
-		word := binary.LittleEndian.Uint64(p[n : n+8])
-		slashes := marks(word, '\\')
-		escaped := slashes<<8 | before>>56
-		if stops := marks(word, '"')&^escaped | (marks(word, 'u')|slashes)&escaped; stops != 0 {
-			stop := bits.TrailingZeros64(stops)
-			open := int(escaped >> stop & 1) // it stops within an escape
-			return n + stop/8 - open, sumBytes(counts+slashes&(1<<stop-1)>>7) - open
+// simpleRun returns the length of a start of p that lies within its string, and whose only
+// escapes are like \n and \". It does not branch on those. p begins with a plain byte.
+func simpleRun(p []byte) (n int) {
+	le := binary.LittleEndian
+	for ; n < len(p)-32; n += 32 {
+		b := (*[33]byte)(p[n : n+33])
+		if (stops(le.Uint64(b[:]), le.Uint64(b[1:]))|stops(le.Uint64(b[8:]), le.Uint64(b[9:]))|
+			stops(le.Uint64(b[16:]), le.Uint64(b[17:]))|stops(le.Uint64(b[24:]), le.Uint64(b[25:])))&highs != 0 {
+			break
 		}
-		before, counts = slashes, counts+slashes>>7
 	}
-	open := int(before >> 63)
-	return n - open, sumBytes(counts) - open
+	for ; n < len(p)-8; n += 8 {
+		if found := stops(le.Uint64(p[n:n+8]), le.Uint64(p[n+1:n+9])) & highs; found != 0 {
+			n += bits.TrailingZeros64(found) / 8
+			break
+		}
+	}
+	if p[n] == '\\' {
+		return n
+	}
+	return n + 1
 }
 
-// marks sets the high bit of each of eight bytes that is the given ASCII character.
-func marks(word uint64, b byte) uint64 { return highs &^ ((word&lows ^ ones*uint64(b)) + lows | word) }
+// stops sets the high bit of each byte that ends a simple run: a bare quote, or an escaped u
+// or backslash. before has the byte before each. A needless stop only costs time.
+func stops(before, word uint64) uint64 {
+	word ^= ones * '"' // of all that may be escaped, this leaves u and the backslash highest
+	escaped, bare, rare := zeros(before^ones*'\\'), zeros(word), word+ones*(0x80-('u'^'"'))
+	return bare ^ (bare^rare)&escaped // rare where escaped, and bare elsewhere
+}
 
-func sumBytes(word uint64) int { return int(word * ones >> 56) }
+// zeros sets the high bit of each byte that is 0, and of the 1s that directly follow it.
+func zeros(word uint64) uint64 { return (word - ones) &^ word }
 
 // escapedSize is the UTF-8 size of a \uXXXX escape, given its first three digits.
 func escapedSize(a, b, c byte) int {
@@ -80,7 +95,7 @@ func plainRun(p []byte) int {
 	i := 0
 	for ; i < 32 && i+8 <= len(p); i += 8 {
 		word := binary.LittleEndian.Uint64(p[i:])
-		if found := marks(word, '"') | marks(word, '\\'); found != 0 {
+		if found := (zeros(word^ones*'"') | zeros(word^ones*'\\')) & highs; found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}

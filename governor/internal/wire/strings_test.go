@@ -8,8 +8,8 @@ import (
 )
 
 func TestStringsAreMeasuredAsADecoderReadsThem(t *testing.T) {
-	// The last two have a backslash and a quote in the low bits of a byte.
-	pieces := []string{`\n`, `\"`, `\\`, `\t`, `\u003c`, `\u00e9`, `\u65e5`, `\ud83d\ude00`, "u", "a", "word ", strings.Repeat("long ", 30), "ܐ", "¢"}
+	// The last four are one bit away from a backslash or a quote.
+	pieces := []string{`\n`, `\"`, `\\`, `\t`, `\u003c`, `\u00e9`, `\u65e5`, `\ud83d\ude00`, "u", "a", "word ", strings.Repeat("long ", 30), "ܐ", "¢", "]", "#"}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 20_000 {
 		var inside strings.Builder
