@@ -13,22 +13,19 @@ type immutableBody interface{ ImmutableBytes() []byte }
 // nopCloser is the type of a body that [net/http.NewRequest] makes from bytes.
 var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 
-// memoryOf returns the unread bytes of such a body, or nil for any other. Its Close tells
-// nobody anything, so the caller cannot reuse them before RoundTrip returns.
-func memoryOf(body io.ReadCloser) []byte {
+// borrow points memory at the unread bytes of such a body, and leaves it alone for any other.
+// Its Close tells nobody anything, so the caller cannot reuse them before RoundTrip returns.
+func borrow(memory *[]byte, body io.ReadCloser) {
 	if reflect.TypeOf(body) != nopCloser {
-		return nil
+		return
 	}
 	switch inner := reflect.ValueOf(body).Field(0).Interface().(type) {
 	case *bytes.Buffer:
-		return inner.Bytes()
+		*memory = inner.Bytes()
 	case *bytes.Reader:
-		var memory lastWrite
 		reader := *inner
-		_, _ = reader.WriteTo(&memory) // it hands over its own slice, and cannot fail
-		return memory
+		_, _ = reader.WriteTo((*lastWrite)(memory)) // it hands over its own slice, and cannot fail
 	}
-	return nil
 }
 
 type lastWrite []byte

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+
+	"github.com/pacer/pacer/governor/internal/wire"
 )
 
 // MaxBody is the largest body that is kept.
@@ -41,10 +43,11 @@ func (r *Request) Take(req *http.Request) error {
 		r.Kept = body.ImmutableBytes()
 		return req.Body.Close()
 	}
-	if body := memoryOf(req.Body); len(body) > 0 && int64(len(body)) == req.ContentLength {
-		r.Kept, r.borrowed, r.intact = body, true, req.GetBody != nil
+	if borrow(&r.Kept, req.Body); len(r.Kept) > 0 && int64(len(r.Kept)) == req.ContentLength {
+		r.borrowed, r.intact = true, req.GetBody != nil
 		return nil
 	}
+	r.Kept = nil
 
 	body, err := readBody(req)
 	if err == nil && len(body) > MaxBody {
@@ -64,8 +67,8 @@ func Keeps(req *http.Request) bool {
 	if req.ContentLength > MaxBody {
 		return false
 	}
-	media, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
-	switch media = strings.ToLower(strings.TrimSpace(media)); media {
+	media := wire.MediaType(req.Header)
+	switch media {
 	case "", "text/plain", "application/x-www-form-urlencoded":
 		// curl and fetch label JSON so by default. Without a length it may be a live stream.
 		return req.ContentLength > 0

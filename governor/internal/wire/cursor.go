@@ -20,11 +20,13 @@ type cursor struct {
 // peek moves to the next token and returns its first byte, or 0 at the end.
 // Commas and colons carry nothing that the walk needs.
 func (c *cursor) peek() byte {
-	for ; c.pos < len(c.data); c.pos++ {
-		if b := c.data[c.pos]; b > ' ' && b != ',' && b != ':' {
+	for i, b := range c.data[c.pos:] {
+		if b > ' ' && b != ',' && b != ':' {
+			c.pos += i
 			return b
 		}
 	}
+	c.pos = len(c.data)
 	return 0
 }
 
@@ -57,7 +59,11 @@ func (c *cursor) text() (raw []byte, size int) {
 		return nil, 0
 	}
 	rest := c.data[c.pos:]
-	end, saved := measureString(rest)
+	end, saved := plainRun(rest), 0
+	if end == len(rest) || rest[end] != '"' {
+		more, escapes := measureString(rest[end:])
+		end, saved = end+more, escapes
+	}
 	c.pos += min(end+1, len(rest))
 	return rest[:end], end - saved
 }

@@ -15,6 +15,19 @@ import (
 // maxZstdWindow is the most that RFC 9659 lets a response ask for.
 const maxZstdWindow = 8 << 20
 
+// MediaType returns a body's Content-Type in lower case, without its parameters.
+func MediaType(h http.Header) string {
+	switch values := h["Content-Type"]; {
+	case len(values) == 0:
+		return ""
+	case values[0] == "application/json": // as nearly always
+		return values[0]
+	default:
+		media, _, _ := strings.Cut(values[0], ";")
+		return strings.ToLower(strings.TrimSpace(media))
+	}
+}
+
 // encodingOf returns a body's Content-Encoding in lower case, or "" for a plain body.
 func encodingOf(h http.Header) string {
 	if values := h["Content-Encoding"]; len(values) > 0 && !strings.EqualFold(values[0], "identity") {

@@ -57,8 +57,7 @@ type line struct {
 // Start resets the Meter for a response with these headers.
 func (m *Meter) Start(h http.Header) {
 	*m = Meter{}
-	mediaType, _, _ := strings.Cut(first(h["Content-Type"]), ";")
-	switch mediaType = strings.ToLower(strings.TrimSpace(mediaType)); {
+	switch mediaType := MediaType(h); {
 	case mediaType == "text/event-stream":
 		m.format = eventStream
 	case mediaType == FramedType:
@@ -73,13 +72,6 @@ func (m *Meter) Start(h http.Header) {
 	if input, output := h["X-Amzn-Bedrock-Input-Token-Count"], h["X-Amzn-Bedrock-Output-Token-Count"]; len(input) > 0 && len(output) > 0 {
 		m.stated = Usage{Input: countIn(input[0]), Output: countIn(output[0]), InputKnown: true, OutputKnown: true}
 	}
-}
-
-func first(values []string) string {
-	if len(values) == 0 {
-		return ""
-	}
-	return values[0]
 }
 
 func countIn(text string) float64 {

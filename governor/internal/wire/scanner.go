@@ -73,17 +73,17 @@ func (s *scanner) readTokens(p []byte) int {
 		}
 		switch b {
 		case '"':
-			if !s.wantKey {
+			if !s.wantKey && s.next != elsewhere {
 				return i + s.startString()
 			}
 			rest := p[i+1:]
 			run := plainRun(rest)
 			if run == len(rest) || rest[run] != '"' {
-				s.inString, s.size = true, 0
-				return i + 1
+				return i + s.startString()
 			}
-			s.setKey(rest[:run])
-			i += run + 1
+			if i += run + 1; s.wantKey {
+				s.setKey(rest[:run])
+			}
 		case '{', '[':
 			if !s.open(b == '[') {
 				return i
@@ -166,12 +166,13 @@ func (s *scanner) close() {
 	}
 }
 
-// startString begins a string value, and returns how much of its quote it took.
+// startString begins a string, and returns how much of its quote it took.
 func (s *scanner) startString() int {
-	switch s.next {
-	case atText, atDelta, atType, atID:
+	if s.wantKey || s.next == atText || s.next == atDelta || s.next == atType || s.next == atID {
 		s.inString, s.size = true, 0
 		return 1
+	}
+	switch s.next {
 	case atError:
 		s.startKeeping(`"error":`)
 		s.hasError = true
