@@ -42,7 +42,7 @@ const (
 // once: above it, calls leave at the full rate of refill. A call larger than the
 // limit goes when the limit is full.
 func (l *Reported) Wait(now time.Time, c *Cost) Delay {
-	if c.Amount <= 0 {
+	if c.Amount <= 0 || l.ample(c) {
 		return Delay{}
 	}
 	b, at := &l.books, l.at(now)
@@ -72,6 +72,12 @@ func (l *Reported) Wait(now time.Time, c *Cost) Delay {
 		d.AtLeast = duration(l.certainWait(now, at, c))
 	}
 	return d
+}
+
+// ample reports whether a bucket is so nearly full that no margin could hold a call back.
+func (l *Reported) ample(c *Cost) bool {
+	const nearlyFull = 0.9
+	return l.isBucket && l.Far() && l.bucket.level-l.books.flying-c.Amount-c.SureAhead > (nearlyFull+l.Reserve)*l.bucket.size
 }
 
 // certainWait returns the seconds that the boldest reading of the facts leaves.

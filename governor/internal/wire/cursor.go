@@ -112,6 +112,9 @@ func (c *cursor) count() float64 {
 	if len(raw) == 0 || len(raw) > 24 || raw[0] < '0' || raw[0] > '9' {
 		return 0
 	}
+	if n, err := strconv.Atoi(string(raw)); err == nil && int64(n) <= maxCount { // much the quicker
+		return float64(n)
+	}
 	n, err := strconv.ParseFloat(string(raw), 64)
 	if err != nil || n > maxCount {
 		return 0

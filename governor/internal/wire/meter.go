@@ -69,8 +69,10 @@ func (m *Meter) Start(h http.Header) {
 	}
 	m.encoding = encodingOf(h)
 	// Bedrock gives the usage of any model here, whatever the shape of its body.
-	if input, output := h["X-Amzn-Bedrock-Input-Token-Count"], h["X-Amzn-Bedrock-Output-Token-Count"]; len(input) > 0 && len(output) > 0 {
-		m.stated = Usage{Input: countIn(input[0]), Output: countIn(output[0]), InputKnown: true, OutputKnown: true}
+	if input := h["X-Amzn-Bedrock-Input-Token-Count"]; len(input) > 0 {
+		if output := h["X-Amzn-Bedrock-Output-Token-Count"]; len(output) > 0 {
+			m.stated = Usage{Input: countIn(input[0]), Output: countIn(output[0]), InputKnown: true, OutputKnown: true}
+		}
 	}
 }
 
