@@ -111,7 +111,7 @@ func reportRatio(b *testing.B, value, baseline float64, name string) {
 	}
 }
 
-// BenchmarkCall measures the time added to a chat call. The targets are twice the
+// BenchmarkCall measures the time added to a chat call. The targets are 1.5 times the
 // peer's at 4 KB, and no more for each byte at 1 MB than at 4 KB.
 func BenchmarkCall(b *testing.B) {
 	var smallPerByte float64

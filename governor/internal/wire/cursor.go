@@ -55,9 +55,11 @@ func (c *cursor) more() bool {
 // text reads a string. It returns the bytes between the quotes and the size of
 // the text that they stand for. It skips any other value.
 func (c *cursor) text() (raw []byte, size int) {
-	if !c.enter('"') {
+	if c.peek() != '"' {
+		c.skip()
 		return nil, 0
 	}
+	c.pos++
 	rest := c.data[c.pos:]
 	end, saved := plainRun(rest), 0
 	if end == len(rest) || rest[end] != '"' {
