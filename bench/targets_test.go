@@ -147,6 +147,7 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		{"a sliding counter that rounds its count", "-run ^window/sliding-counter/x-delta-10s$", 98, 0.1},
 		{"a fleet that starts together", "-run ^fleet/4/requests/together$ -seeds 6", 97, 0.1},
 		{"a fleet that starts together under no stated limit", "-run ^fleet/20/window/sliding$", 88, 1},
+		{"a fleet that leaves a sliding window to its slowest", "-run ^fleet/20/window/sliding$ -seeds 4" + short, 91, 1.5},
 		{"a fleet that starts one by one", "-run ^fleet/20/requests/one-by-one$ -seed 2" + short, 97, 0.35},
 		{"a fleet whose first holds are wild", "-run ^fleet/20/output/together$ -seed 2" + short, 97, 0.1},
 		{"a fleet that runs into debt on output", "-run ^fleet/4/output/together$ -seed 5" + short, 96, 0.1},

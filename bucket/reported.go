@@ -34,6 +34,7 @@ type Reported struct {
 	fit      fitSchedule
 	company  company
 	crowding crowding
+	vacancy  vacancy
 	pacer    pacer // of our share, in company
 
 	// bucket is the model in force while the poll agrees that the limit is one.

@@ -31,6 +31,9 @@ const (
 	takeBack = 0.25
 	// leastPart lets a newcomer to a full window gain a share.
 	leastPart = 0.01
+	// More room than roomy is not slack. If others have left it, it is taken up in vacancyFill of a window.
+	roomy       = 2 * windowSlack
+	vacancyFill = 0.1
 )
 
 // ourShare returns how fast we may spend beside others on the key, and how much of
@@ -60,6 +63,10 @@ func (l *Reported) ourShare(now time.Time, at float64, c *Cost) (rate, credit fl
 	// of the count. All give up a little, and take back some of what is free.
 	part := max(1/(1+others), leastPart)
 	free := clamp(l.lowest.level()/l.size-l.Reserve, 0, windowSlack)
+	if at < l.vacancy.until {
+		vacant := l.last.remaining - l.books.spentSince(&l.last.point) - (l.Reserve+roomy)*l.size
+		easy += max(0, vacant) * math.Sqrt(part) / (vacancyFill * s.length)
+	}
 	return easy + s.rate()*(part*(1-l.Reserve)*(1-windowSlack)+takeBack*free*math.Sqrt(part)), credit
 }
 
@@ -128,6 +135,24 @@ func (l *Reported) Rivals() (rivals float64) {
 		}
 	}
 	return rivals
+}
+
+// vacancy watches for room that others leave in a sliding window. Room also opens when a burst
+// leaves it, which those who sent it need back. But then there was room a window before too.
+type vacancy struct {
+	roomAt float64 // when a reading last showed room
+	until  float64 // when the trough will show it too
+}
+
+func (v *vacancy) note(at, share, length float64) {
+	const clearlyLonger = 1.5 // windows
+	if share <= roomy {
+		return
+	}
+	if at > v.roomAt+clearlyLonger*length {
+		v.until = at + length
+	}
+	v.roomAt = at
 }
 
 // trough is the least that readings have left in this period and the last.
