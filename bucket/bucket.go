@@ -32,6 +32,9 @@ func (b *Bucket) Level(now time.Time) float64 {
 	if !now.After(b.at) || b.level == b.size {
 		return b.level
 	}
+	if b.level+seconds(b.at, now)*b.rate >= b.size { // as on most calls far from the limit
+		return b.size
+	}
 	return min(b.size, b.tokens.TokensAt(now)/b.scale)
 }
 

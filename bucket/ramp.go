@@ -1,7 +1,6 @@
 package bucket
 
 import (
-	"math"
 	"time"
 
 	"github.com/pacer/pacer/headers"
@@ -143,7 +142,7 @@ func (r *Ramp) send(e *Event) {
 	if r.alone() {
 		r.pacer.owed = min(r.pacer.owed, 0)
 	}
-	r.taken = 1 + r.taken*math.Exp(min(0, r.pacer.at-at)/minute)
+	r.taken = 1 + r.taken*minute/(minute+max(0, at-r.pacer.at))
 	if r.inFlight++; r.state == opening {
 		if r.inFlight == 1 {
 			r.openedAt, r.calls, r.tokens = at, 0, 0

@@ -59,7 +59,9 @@ func (x *exchange) receive(resp *http.Response, head *account.Response) (*http.R
 	}
 	if fault, failed := body.refusal(ended); failed {
 		usage := x.usageIn(&body.meter)
-		head.Report = headers.Parse(resp.Header, time.Now())
+		if head.Unread {
+			head.Report, head.Unread = headers.Parse(resp.Header, time.Now()), false
+		}
 		head.Verdict = x.judge(resp, head.Report, fault)
 		head.Verdict.MayBeBilled = head.Verdict.MayBeBilled || usage.Output > 0
 		head.Status = statusFor(&head.Verdict)

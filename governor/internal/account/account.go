@@ -42,6 +42,7 @@ type Account struct {
 	refusesOversize bool      // the server says so when a call is above a whole limit
 	refusals        refusals
 	partitions      partitions
+	outlook         bucket.Outlook // as of the last response that was read
 
 	// Scratch space, since what passes through an interface would be allocated.
 	event bucket.Event
@@ -221,8 +222,10 @@ func (t *Entry) apply(e *bucket.Event) {
 
 // begin returns a fresh event.
 func (a *Account) begin(kind bucket.EventKind, now time.Time) *bucket.Event {
-	a.event = bucket.Event{Kind: kind, At: now, Outlook: bucket.Outlook{Lag: a.refusals.lag}}
-	return &a.event
+	e := &a.event
+	*e = bucket.Event{} // in place, like an Entry
+	e.Kind, e.At, e.Outlook.Lag = kind, now, a.refusals.lag
+	return e
 }
 
 // End is how an attempt ended.

@@ -19,7 +19,7 @@ type Response struct {
 	Status  int // 0 if the caller did not report it, so that it says nothing of the limits
 	Report  headers.Report
 	Verdict classify.Verdict // zero for a success; Answer may sharpen it
-	Unread  bool             // its headers were passed over, so Report is empty whatever they show
+	Unread  bool             // it is a success whose headers were passed over
 	Whole   bool             // the answer was complete when the head was sent
 	Holds   bool             // set by Answer: the scope holds calls back for as long as the response calls for
 }
@@ -38,7 +38,11 @@ type News struct {
 // someone else will find the limit behind it.
 func (a *Account) Answer(now time.Time, f *Flight, r *Response, covered func(bucket.Refusal) bool) (news News) {
 	v := &r.Verdict
-	f.answeredAt = now
+	if f.answeredAt = now; r.Unread {
+		a.refusals.served(f, now)
+		a.tellUnshown(a.begin(bucket.Answered, now), f)
+		return news
+	}
 	if v.Final() { // its headers are often junk, and nobody else should slow down
 		a.refusesOversize = a.refusesOversize || v.Kind == classify.KindTooLarge && v.Status == http.StatusTooManyRequests
 		a.withdraw(now, f)
@@ -79,17 +83,24 @@ func (a *Account) Answer(now time.Time, f *Flight, r *Response, covered func(buc
 		news.Far = served && !slices.ContainsFunc(a.limits, func(l *Limit) bool { return l.Reported != nil && !l.Reported.Far() })
 	}
 	if e.Reading, e.Refusal.Blamed = nil, false; served || news.Refused {
-		a.survey(&e.Outlook)
-		for i := range f.Entries {
-			if t := &f.Entries[i]; !t.Limit.shown {
-				t.apply(e)
-			}
-		}
+		a.survey(&a.outlook)
+		a.tellUnshown(e, f)
 	}
-	if served && r.Status != 0 && !r.Unread {
+	if served && r.Status != 0 {
 		a.drop(func(l *Limit) bool { return l.shown && now.Sub(l.seenAt) > limitLifetime })
 	}
 	return news
+}
+
+// tellUnshown applies an answer to the limiters that headers say nothing of.
+func (a *Account) tellUnshown(e *bucket.Event, f *Flight) {
+	a.outlook.Lag = e.Outlook.Lag
+	e.Outlook = a.outlook
+	for i := range f.Entries {
+		if t := &f.Entries[i]; !t.Limit.shown {
+			t.apply(e)
+		}
+	}
 }
 
 // shareRivals tells every limit of a fleet that one has sighted. Only a count of calls

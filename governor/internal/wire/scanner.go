@@ -68,7 +68,7 @@ func (s *scanner) write(p []byte) {
 func (s *scanner) readTokens(p []byte) int {
 	for i := 0; i < len(p); i++ {
 		b := p[i]
-		if s.next == atCount && s.readDigit(b) {
+		if b == ':' || s.next == atCount && s.readDigit(b) {
 			continue
 		}
 		switch b {
