@@ -54,7 +54,7 @@ func (b *Brake) Apply(e *Event) {
 		} else if b.pace > 0 {
 			b.send(b.at(e.At))
 		}
-	case e.Kind == Refused && r.Explained && r.Dry > 0 && !r.Crowded:
+	case e.Kind == Refused && r.Explained && r.Dry > 0 && !r.ByOthers:
 		if r.First && r.Dry == 1 { // an outage is one episode
 			b.note(b.at(e.At))
 		}
@@ -63,6 +63,10 @@ func (b *Brake) Apply(e *Event) {
 }
 
 func (b *Brake) send(at float64) {
+	if b.left(at) <= 0 {
+		b.pace = 0
+		return
+	}
 	held := b.pacer.owedAt(at, b.pace, never) > -halfCall
 	b.pacer.spend(at, 1, b.pace, b.pace*lateTimer)
 	if growth := brakeCut / max(brakeCalls, minute*b.pace); held && b.found {

@@ -118,7 +118,7 @@ type Refusal struct {
 	Dry       int  // episodes in a row, this one included, with no call getting through in between
 	Explained bool // a limit that we follow had run out, so nothing is hidden
 	Blamed    bool // and it is this one
-	Crowded   bool // mostly by others' spending
+	ByOthers  bool // it was mostly others who spent it
 	Daily     bool // a quota for the day is spent
 
 	Hint    time.Duration // the wait that the server asked for

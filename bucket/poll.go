@@ -128,7 +128,11 @@ func (p *poll) best() *server { return &p.servers[0] }
 
 // likeliest returns the likeliest server of some sort, of which there must be one.
 func (p *poll) likeliest(of func(*server) bool) *server {
-	return &p.servers[slices.IndexFunc(p.servers, func(s server) bool { return of(&s) })]
+	i := 0
+	for !of(&p.servers[i]) {
+		i++
+	}
+	return &p.servers[i]
 }
 
 // share returns the weight of the servers that are of some sort.

@@ -25,17 +25,17 @@ type Reported struct {
 	most   float64 // that a call has found there
 	born   float64 // when the first reading arrived
 
-	books    books
-	last     lastReading
-	newest   struct{ sent, remaining float64 } // the reading of the latest call that has brought one
-	lowest   trough
-	samples  []sample
-	poll     poll
-	fit      fitSchedule
-	company  company
-	crowding crowding
-	vacancy  vacancy
-	pacer    pacer // of our share, in company
+	books   books
+	last    lastReading
+	newest  struct{ sent, remaining float64 } // the reading of the latest call that has brought one
+	lowest  trough
+	samples []sample
+	poll    poll
+	fit     fitSchedule
+	company company
+	squeeze squeeze
+	vacancy vacancy
+	pacer   pacer // of our share, in company
 
 	// bucket is the model in force while the poll agrees that the limit is one.
 	bucket     *Bucket

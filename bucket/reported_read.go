@@ -50,7 +50,7 @@ func (l *Reported) read(e *Event) {
 	l.weigh(e, l.sampleOf(e, &s), resized || first)
 	l.lowest.note(at, r.Remaining.Value, min(l.poll.best().length, minute), first)
 	l.vacancy.note(at, r.Remaining.Value/l.size-l.Reserve, l.poll.best().length)
-	l.crowding.note(at, r.Remaining.Value/l.span(), l.last.remaining/l.span(), refused || first)
+	l.squeeze.note(at, r.Remaining.Value/l.span(), l.last.remaining/l.span(), refused || first)
 	comparable := !first && !resized && !refused
 	if t.at > l.newest.sent {
 		l.countInWindow(t, r, comparable)

@@ -42,7 +42,7 @@ func (l *Reported) ourShare(now time.Time, at float64, c *Cost) (rate, credit fl
 	if l.Managed || !l.company.present() {
 		return 0, 0
 	}
-	most := rush * max(l.bucket.rate, l.size/minute)
+	most := rush * l.youngRate()
 	if l.isBucket {
 		return l.shareOfBucket(now, at, c, most)
 	}
@@ -82,26 +82,10 @@ func (l *Reported) shareOfBucket(now time.Time, at float64, c *Cost, most float6
 	gain := clamp(span/b.rate/max(2*o.lag, tick), leastGain, curveGain)
 	fleet := math.Pow((1+o.ratio)*max(1, o.ratio/largeFleet), 1-fleetPowerCut*gain/curveGain)
 	rate = b.rate * math.Exp(gain*(share-curveKnee*o.certainty)) / fleet
-	if l.crowding.out {
+	if l.squeeze.on {
 		rate = max(rate, clearCompany*b.rate)
 	}
 	return min(most, rate), credit
-}
-
-// crowding watches for a process that holds a bucket low and steady, as one does that believes
-// itself alone. Giving way to it would keep us too small ever to be noticed.
-type crowding struct {
-	since float64 // when the level last moved
-	out   bool    // we are being crowded out
-}
-
-// note takes in a level and the one before, as shares of the bucket.
-func (c *crowding) note(at, level, before float64, refused bool) {
-	const low, yielded = curveKnee / 4, curveKnee * 3 / 4
-	if refused || level < baseMargin || level > low || math.Abs(level-before) > baseMargin {
-		c.since = at
-	}
-	c.out = !refused && level < yielded && (c.out || at > c.since+minute)
 }
 
 // credit returns our part of what the limit has to spare. Suspicion alone takes little
@@ -136,35 +120,3 @@ func (l *Reported) Rivals() (rivals float64) {
 	}
 	return rivals
 }
-
-// vacancy watches for room that others leave in a sliding window. Room also opens when a burst
-// leaves it, which those who sent it need back. But then there was room a window before too.
-type vacancy struct {
-	roomAt float64 // when a reading last showed room
-	until  float64 // when the trough will show it too
-}
-
-func (v *vacancy) note(at, share, length float64) {
-	const clearlyLonger = 1.5 // windows
-	if share <= roomy {
-		return
-	}
-	if at > v.roomAt+clearlyLonger*length {
-		v.until = at + length
-	}
-	v.roomAt = at
-}
-
-// trough is the least that readings have left in this period and the last.
-type trough struct{ since, least, before float64 }
-
-func (t *trough) note(at, remaining, period float64, first bool) {
-	if first {
-		*t = trough{at, remaining, remaining}
-	} else if at > t.since+period {
-		*t = trough{at, remaining, t.least}
-	}
-	t.least = min(t.least, remaining)
-}
-
-func (t *trough) level() float64 { return min(t.least, t.before) }

@@ -47,7 +47,7 @@ func (l *Reported) Wait(now time.Time, c *Cost) Delay {
 	}
 	b, at := &l.books, l.at(now)
 	unconfirmed := max(0, b.spentSince(&l.last.point))
-	wait := l.waitForTrust(at, c.Amount, unconfirmed)
+	wait := max(0, l.waitForFleet(at, c.Amount, unconfirmed), l.waitForTrust(at, c.Amount, unconfirmed))
 	if l.isBucket {
 		wait = max(wait, l.waitForBucket(now, at, c, unconfirmed))
 	} else {
@@ -114,44 +114,52 @@ func (l *Reported) certainWait(now time.Time, at float64, c *Cost) float64 {
 	return soonest - at
 }
 
-// waitForTrust holds a young limit near its rate, which wastes nothing, until readings
-// confirm our costs and show whether we are alone.
+// waitForFleet keeps us to our part of a young limit, while others may have started with us.
+func (l *Reported) waitForFleet(at, amount, unconfirmed float64) float64 {
+	const (
+		fleetsShare = 0.3 // of a minute's refill, which a fleet may take before it eases off
+		fleetsPace  = 2.0 // times the refill meanwhile
+	)
+	age, others := at-l.born, l.others()
+	if unconfirmed == 0 { // only a call brings news, but the calls of a whole fleet add up
+		if others = min(others, l.company.suspected); !l.company.sighted || age > minute {
+			return 0
+		}
+	}
+	if others <= 1 || l.last.call == 0 {
+		return 0
+	}
+	// Far from the limit, our part of what lies above the knee may go at once.
+	credit := l.credit(min(l.last.remaining, l.lowest.level()) - curveKnee*l.size)
+	waitFor := func(ahead float64) float64 { return (ahead-credit+amount)*(1+others)/(fleetsPace*l.youngRate()) - age }
+	if !l.isBucket {
+		return waitFor(unconfirmed)
+	}
+	// In its first minute, a fleet that started together has yet to ease off.
+	spent := l.books.log.total + l.books.settled
+	return max(waitFor(unconfirmed), min(waitFor(spent-fleetsShare*l.size/(1+others)), minute-age))
+}
+
+// youngRate is the refill of a limit whose length may still be unknown.
+func (l *Reported) youngRate() float64 { return max(l.bucket.rate, l.size/minute) }
+
+// waitForTrust holds a young limit near its rate, which wastes nothing, until readings confirm our costs.
 func (l *Reported) waitForTrust(at, amount, unconfirmed float64) float64 {
 	const (
 		firstTrust  = 1.0 / 8 // of the limit
 		trustGrowth = 3.0     // for each unit that readings have confirmed
-		fleetsShare = 0.3     // of a minute's refill, which a fleet may take before it eases off
-		fleetsPace  = 2.0     // times the refill meanwhile
 	)
-	rate, age, spent, others := max(l.bucket.rate, l.size/minute), at-l.born, l.books.log.total, l.others()
-	if unconfirmed == 0 { // only a call brings news, but the calls of a whole fleet add up
-		if others = min(others, l.company.suspected); !l.company.sighted || others <= 1 || age > minute {
-			return 0
-		}
+	if l.unit == headers.OutputTokens || unconfirmed == 0 || l.last.call == 0 {
+		return 0 // holds start high, which is caution enough
 	}
-	if l.last.call == 0 {
-		return 0
-	}
-	var wait float64
-	if others > 1 {
-		// Far from the limit, our part of what lies above the knee may go at once.
-		credit := l.credit(min(l.last.remaining, l.lowest.level()) - curveKnee*l.size)
-		waitFor := func(ahead float64) float64 { return (ahead-credit+amount)*(1+others)/(fleetsPace*rate) - age }
-		if wait = waitFor(unconfirmed); l.isBucket { // in its first minute, a fleet that started together has yet to ease off
-			wait = max(wait, min(waitFor(spent+l.books.settled-fleetsShare*l.size/(1+others)), minute-age))
-		}
-	}
-	if l.unit == headers.OutputTokens || unconfirmed == 0 {
-		return wait // holds start high, which is caution enough
-	}
-	trusted := firstTrust*l.size + trustGrowth*(spent-unconfirmed)
+	trusted := firstTrust*l.size + trustGrowth*(l.books.log.total-unconfirmed)
 	if !l.exact() || l.isBucket { // the server may charge twice our estimate, or a twin have started with us
 		trusted = min(trusted, l.last.remaining/2)
 	}
 	if !l.Managed && l.isBucket {
 		trusted /= 1 + l.company.apparent()
 	}
-	return max(wait, (unconfirmed+amount-trusted)/rate-age)
+	return (unconfirmed+amount-trusted)/l.youngRate() - (at - l.born)
 }
 
 func (l *Reported) waitForBucket(now time.Time, at float64, c *Cost, unconfirmed float64) float64 {

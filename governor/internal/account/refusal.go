@@ -92,7 +92,7 @@ func (a *Account) refuse(now time.Time, f *Flight, v *classify.Verdict, news *Ne
 	}
 	if news.Refused, news.Cause = true, bucket.ReasonHidden; culprit != nil {
 		const manyOthers = 2 // times our own spending; a wrong model may pass for fewer
-		news.Cause, r.Crowded = culprit.Limit.Name, culprit.Limit.State(now).Company > manyOthers
+		news.Cause, r.ByOthers = culprit.Limit.Name, culprit.Limit.State(now).Company > manyOthers
 	}
 	if culprit != nil && culprit.Limit.Reported != nil && !cost.Countable(culprit.Limit.Unit) {
 		news.Refusal = bucket.Refusal{Explained: true} // only calls like this one need to wait
