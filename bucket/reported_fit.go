@@ -53,8 +53,9 @@ func (l *Reported) sampleOf(e *Event, s *stamp) sample {
 		if m.own = 0; e.Refusal.Blamed {
 			m.needed = t.cost.Amount
 		}
-		if e.Refusal.Blamed && e.Refusal.Binding && e.Refusal.Hint != r.Reset.Value { // the reset is weighed already
-			m.hint = e.Refusal.Hint.Seconds()
+		// An episode's hints are one piece of evidence, and the reset is weighed already.
+		if why := &e.Refusal; why.Blamed && why.First && why.Binding && why.Hint != r.Reset.Value {
+			m.hint = why.Hint.Seconds()
 		}
 	}
 	return m

@@ -191,9 +191,11 @@ func (l *Reported) stampOf(e *Event) stamp {
 
 // stampedAgo returns how many seconds ago a reading was taken, if that was well
 // after its call was sent. A bucket's absolute reset, less the time to refill its
-// deficit, gives the moment away.
+// deficit, gives the moment away, once its rate is known.
 func (l *Reported) stampedAgo(age float64, r *headers.Limit) (ago float64, dated bool) {
-	if r.ResetAt.IsZero() || !l.isBucket || r.Remaining.Value <= r.Rounding {
+	const alike = 0.05 // share by which a rate may differ
+	sameRate := func(s *server) bool { return math.Abs(s.rate()-l.bucket.rate) < alike*l.bucket.rate }
+	if r.ResetAt.IsZero() || !l.isBucket || r.Remaining.Value <= r.Rounding || l.poll.share(sameRate) < agreement {
 		return 0, false
 	}
 	ago = max(0, (l.bucket.size-r.Remaining.Value)/l.bucket.rate-r.Reset.Value.Seconds())
