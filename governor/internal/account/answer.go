@@ -251,6 +251,7 @@ func (a *Account) retryRules(e *bucket.Event, f *Flight, t *Entry) {
 		fresh.trial, fresh.ruleKnown = l.trial, true
 	case decided:
 		l.reprice(now, rule)
+		l.ruleKnown = rule.Output != cost.RealOutput || l.trial.HadOutput() // or only its part on input is
 	default:
 		l.rule = rule
 	}

@@ -130,7 +130,7 @@ func (t *Trial) Judge(m *Model, present Rule, c Count) (_ Rule, decided bool) {
 
 	scores := t.score(m, rules, &between, counted, c.IsBucket)
 	best, closest := lowest(scores[:len(rules)]), lowest(t.usual[:len(rules)])
-	if c.IsBucket && present.Output == RealOutput && t.generated < noticeable*t.total { // no count has had output to leave out
+	if c.IsBucket && present.Output == RealOutput && !t.HadOutput() {
 		best, closest = withOutput(rules, best), withOutput(rules, closest)
 	}
 	closer := func(a, b int, by float64) bool {
@@ -148,6 +148,9 @@ func (t *Trial) Judge(m *Model, present Rule, c Count) (_ Rule, decided bool) {
 	}
 	return present, false
 }
+
+// HadOutput reports whether recent counts have had output to include, or to leave out.
+func (t *Trial) HadOutput() bool { return t.generated >= noticeable*t.total }
 
 func (t *Trial) score(m *Model, rules []Rule, between *Load, counted float64, isBucket bool) (scores [len(tokenRules)]float64) {
 	t.total, t.generated = t.total*sumsKept+counted, t.generated*sumsKept+between.Generated
