@@ -140,6 +140,8 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		{"a sliding window whose reset we cannot read", "-drawn 1 -from 20799", 45, 1},
 		{"a window of a second that always asks for a minute", "-drawn 1 -from 20997", 45, 1},
 		{"a bucket of an odd length whose answers take as long", "-drawn 1 -from 20803", 80, 2},
+		{"a nearly spent bucket that passes for a window that others opened", "-drawn 1 -from 20515", 95, 0.1},
+		{"a bucket that leaves out output, behind slow answers", "-drawn 1 -from 22333", 80, 0},
 		{"a window that others opened", "-drawn 1 -from 21855", 90, 0},
 		{"a window that returns while calls are kept to look with", "-drawn 1 -from 20337", 80, 1},
 		{"a window that charges tokens at the end", "-drawn 1 -from 20751", 95, 0.3},

@@ -127,6 +127,12 @@ func (s *server) see(g *spendLog, m *sample, noise float64, exact, first bool) (
 		a.scale = max(1, a.scale*seen/predicted)
 		predicted = s.predict(g, total, at, 0)
 	}
+	if s.opened && !m.hasReset && s.early < at && at < s.end && predicted > high+noise {
+		// Only a fall in the count shows when a window that someone else opened has ended.
+		s.early, s.end = max(s.early, a.at), at
+		s.open(g, at, seen, false)
+		predicted = s.predict(g, total, at, 0)
+	}
 	var least, most float64
 	if s.kind == Continuous || s.kind == SlidingCounter {
 		low-- // the count was rounded
