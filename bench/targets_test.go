@@ -142,6 +142,8 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		{"a bucket of an odd length whose answers take as long", "-drawn 1 -from 20803", 80, 2},
 		{"a nearly spent bucket that passes for a window that others opened", "-drawn 1 -from 20515", 95, 0.1},
 		{"a bucket that leaves out output, behind slow answers", "-drawn 1 -from 22333", 80, 0},
+		{"streams whose limit shows only in refusals", "-drawn 1 -from 21345", 80, 5},
+		{"streams whose refusals show no size either", "-drawn 1 -from 22041", 80, 8},
 		{"a window that others opened", "-drawn 1 -from 21855", 90, 0},
 		{"a window that returns while calls are kept to look with", "-drawn 1 -from 20337", 80, 1},
 		{"a window that charges tokens at the end", "-drawn 1 -from 20751", 95, 0.3},

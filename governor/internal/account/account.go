@@ -39,6 +39,7 @@ type Account struct {
 	flights         queue.List[Flight]
 	sent            cost.Load // running total
 	heard           bool      // the server has served a call, or shown its limits
+	lapsed          bool      // a limit has been dropped, since successes did not mention it
 	refusesOversize bool      // the server says so when a call is above a whole limit
 	refusals        refusals
 	partitions      partitions

@@ -87,7 +87,9 @@ func (a *Account) Answer(now time.Time, f *Flight, r *Response, covered func(buc
 		a.tellUnshown(e, f)
 	}
 	if served && r.Status != 0 {
+		before := len(a.limits)
 		a.drop(func(l *Limit) bool { return l.shown && now.Sub(l.seenAt) > limitLifetime })
+		a.lapsed = a.lapsed || len(a.limits) < before
 	}
 	return news
 }
@@ -134,6 +136,10 @@ func (a *Account) match(now time.Time, f *Flight, r *Response) (found bool) {
 		t := f.entry(reading.Name)
 		if t == nil {
 			if len(a.limits) >= headers.MaxLimits {
+				continue
+			}
+			if r.Verdict.Throttled() && a.onlyInRefusals(reading) {
+				nameIfSpent(&r.Verdict, reading, f)
 				continue
 			}
 			t, found = a.follow(f, reading, a.firstRule(f, reading)), true

@@ -1,6 +1,7 @@
 package account
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/pacer/pacer/bucket"
@@ -148,6 +149,19 @@ func (a *Account) culprit(now time.Time, f *Flight, v *classify.Verdict) *Entry 
 		}
 	}
 	return nil
+}
+
+// onlyInRefusals reports whether a new limit in a refusal is one that successes do not show,
+// as some servers' streams do not. There is no count to follow, so it is left to the search.
+func (a *Account) onlyInRefusals(r *headers.Limit) bool {
+	return cost.Countable(r.Unit) && (a.lapsed || a.refusals.ever && !r.Limit.Known)
+}
+
+// nameIfSpent tells the search of such a limit, if it had no room for f.
+func nameIfSpent(v *classify.Verdict, r *headers.Limit, f *Flight) {
+	if v.Limit == 0 && r.Remaining.Known && r.Remaining.Value < max(1, f.Expected.In(r.Unit, 1)) {
+		v.Unit, v.Limit, v.Window = r.Unit, r.Limit.Value, cmp.Or(v.Window, r.Window)
+	}
 }
 
 // fillsIn reports whether the limit is a bucket, and the wait only its reset.
