@@ -144,6 +144,8 @@ func TestServersThatMisleadTheModel(t *testing.T) {
 		{"a bucket that leaves out output, behind slow answers", "-drawn 1 -from 22333", 80, 0},
 		{"streams whose limit shows only in refusals", "-drawn 1 -from 21345", 80, 5},
 		{"streams whose refusals show no size either", "-drawn 1 -from 22041", 80, 8},
+		{"a hidden bucket of small prompts, which is tested when it is empty", "-drawn 1 -from 21449", 95, 4},
+		{"a hidden window that always asks for a second", "-drawn 1 -from 20423", 85, 25},
 		{"a window that others opened", "-drawn 1 -from 21855", 90, 0},
 		{"a window that returns while calls are kept to look with", "-drawn 1 -from 20337", 80, 1},
 		{"a window that charges tokens at the end", "-drawn 1 -from 20751", 95, 0.3},

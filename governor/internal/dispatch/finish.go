@@ -124,7 +124,7 @@ func (s *scope) answerLocked(now time.Time, c *Call, head *account.Response) (ti
 	if news.Refused && (!news.Refusal.Binding || !news.Refusal.First) && s.account.Searching() {
 		c.searches++
 	}
-	if news.Refused && c.attempts > 1 && s.account.Dry() && !news.Refusal.Binding {
+	if news.Refused && c.attempts > 1 && s.account.Dry() {
 		c.Since = now // while everything is refused, calls take turns to try
 	}
 	if news.Refusal.First {
