@@ -44,6 +44,7 @@ type company struct {
 	sighted               bool    // the first readings differ too much for that to be spending in the past
 	certainty             float64 // 0 alone, 1 in clear company
 	counted, countedAt    float64 // the ratio that a window last showed
+	countedOver           float64 // and its length
 	metUntil              float64 // when the last reading that showed others is forgotten
 	misfits               int
 }
@@ -93,12 +94,13 @@ func (c *company) note(at, ours, theirs, noise, rate float64) {
 // better memory than ours.
 func (c *company) recount(at, ours, theirs, length float64) {
 	if since := at - c.countedAt; c.counted >= 1 && at > length {
-		part, was := ours/(ours+theirs), 1/(1+c.counted)
+		// Our pace is a fact and the length a guess, so a new length changes our part.
+		part, was := ours/(ours+theirs), min(1, length/c.countedOver/(1+c.counted))
 		part += (was - part) * math.Exp(-since/(partMemory*length))
 		ours, theirs = part*(ours+theirs), (1-part)*(ours+theirs)
 	}
 	c.ours, c.theirs, c.elapsed, c.ratio = ours, theirs, length, min(theirs/ours, mostCompany)
-	c.counted, c.countedAt = c.ratio, at
+	c.counted, c.countedAt, c.countedOver = c.ratio, at, length
 	c.certainty = max(c.certainty, clamp((c.ratio-faintCompany)/(clearCompany-faintCompany), 0, 1))
 }
 
