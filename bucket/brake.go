@@ -79,6 +79,8 @@ func (b *Brake) Apply(e *Event) {
 			b.send(b.at(e.At))
 		}
 	case e.Kind != Refused || r.Dry == 0 || r.ByOthers:
+	case r.Stray && !r.Explained:
+		b.pace = 0
 	case r.Explained:
 		if r.First && r.Dry == 1 { // an outage is one episode
 			b.noteExplained(b.at(e.At))

@@ -15,6 +15,8 @@ const (
 	gathering                    // a call was refused; those that left with it may be too
 	keeping                      // calls keep to the servers that fit the refusals
 	probing                      // calls go past them, to see whether the limit is still there
+	checking                     // a few calls follow a refusal at once, to see whether it came at random
+	ignoring                     // it did, so nothing is held back
 )
 
 const (
@@ -79,6 +81,8 @@ type Hidden struct {
 	peak       float64 // the most calls a second that the server has sustained
 	contended  float64 // calls a second that got through, if many were refused
 	recalled   *server
+	check      strayCheck
+	ignored    strays
 }
 
 // RecallHidden keeps to the limit that an earlier run saw at the given time.
@@ -115,8 +119,10 @@ func (h *Hidden) Wait(now time.Time, c *Cost) Delay {
 	var until float64
 	at := h.at(now)
 	switch h.state {
-	case open:
+	case open, ignoring:
 		return Delay{}
+	case checking:
+		until = h.lastSent + h.poll.lag
 	case gathering:
 		return Delay{For: max(duration(h.gatheredAt-at), 1), Reason: ReasonHidden}
 	case probing:
@@ -244,7 +250,7 @@ func (h *Hidden) Apply(e *Event) {
 			h.refused(e, at)
 		}
 	case Woken:
-		if h.state == gathering && at >= h.gatheredAt {
+		if h.state == gathering && at >= h.gatheredAt && !h.endCheck(at) {
 			h.refit(at, &e.Outlook)
 		}
 	case Settled:
@@ -274,6 +280,13 @@ func (h *Hidden) send(e *Event, at float64) {
 		t.risk = 1
 	case h.state == probing:
 		h.test(at, c, t)
+	case h.state == checking:
+		t.risk = 1
+		if h.check.sent++; !h.check.goesOn() {
+			h.state, h.gatheredAt = gathering, at+lagMargin*h.poll.lag
+		}
+	case h.state == ignoring:
+		h.ignored.recent *= 1 - 1/ignoredMemory
 	case h.state == keeping:
 		t.risk = h.poll.sent(at, e, func(s *server) bool { return h.admits(s, at, s.unit.of(c.Input, c.Output)) })
 	}
@@ -352,11 +365,20 @@ func (h *Hidden) settle(e *Event, at float64) {
 
 func (h *Hidden) refused(e *Event, at float64) {
 	t, r, n := e.Ticket, &e.Refusal, len(h.episodes)
+	if h.state == ignoring {
+		if h.ignored.takes(at) {
+			return
+		}
+		h.state = open
+	} else if h.check.sent > 0 {
+		h.check.note()
+	}
+	checks := h.state == checking
 	if !r.First && n > 0 {
 		if last := &h.episodes[n-1]; t.at < last.at && t.at > last.at-overtakeSpan {
 			last.at, last.cost = t.at, t.cost
 		}
-		if h.state != gathering {
+		if h.state != gathering && !checks {
 			return
 		}
 	} else {
@@ -367,6 +389,11 @@ func (h *Hidden) refused(e *Event, at float64) {
 		if h.held += h.testAfter() / surprises; t.risk >= gamble || h.state == open {
 			h.held = 0
 		}
+		checks = checks || h.check.sent == 0 && h.startsCheck(at, r)
+	}
+	if checks && h.check.goesOn() {
+		h.state = checking
+		return
 	}
 	// Calls that left after this one are refused by then, or were not.
 	h.state, h.gatheredAt = gathering, max(at, h.lastSent+lagMargin*e.Outlook.Lag.Seconds())

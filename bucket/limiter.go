@@ -119,6 +119,7 @@ type Refusal struct {
 	Explained bool // a limit that we follow had run out, so nothing is hidden
 	Blamed    bool // and it is this one
 	ByOthers  bool // it was mostly others who spent it
+	Stray     bool // the search for a hidden limit suspects that it came at random
 	Daily     bool // a quota for the day is spent
 
 	Hint    time.Duration // the wait that the server asked for

@@ -101,6 +101,7 @@ func (a *Account) tellUnshown(e *bucket.Event, f *Flight) {
 	for i := range f.Entries {
 		if t := &f.Entries[i]; !t.Limit.shown {
 			t.apply(e)
+			e.Refusal.Stray = a.search.Ignores() // for those that come after the search
 		}
 	}
 }

@@ -21,6 +21,7 @@ type job struct {
 	calls     int
 	answer    float64 // mean seconds; zero means 1
 	way       float64 // the least seconds to the server; zero means 0.02
+	stray     float64 // share of calls that are refused at random
 	processes int     // that share the calls and know nothing of each other; zero means 1
 
 	dice    *rand.Rand
@@ -142,7 +143,7 @@ func (p *process) pump() {
 
 func (p *process) arrive(c call, flight *account.Flight) {
 	amount := p.amountOf(c)
-	admitted := p.admit(p.now, amount, c.takes)
+	admitted := (p.stray == 0 || p.dice.Float64() >= p.stray) && p.admit(p.now, amount, c.takes)
 	header := p.header(p.now, amount, !admitted)
 	if !admitted {
 		p.refusals++

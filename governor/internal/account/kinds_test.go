@@ -59,6 +59,15 @@ func TestServerThatShowsItsLimit(t *testing.T) {
 	})
 }
 
+// Slowing down cures none of these refusals. A client that only retries has 25 and 43 for every 100 calls.
+func TestServerThatRefusesAtRandom(t *testing.T) {
+	far := server{kind: refill, size: 600}
+	wantPaced(t, 40, 70, map[string]job{
+		"one call in five":   {calls: 6000, stray: 0.2, server: far},
+		"three calls in ten": {calls: 6000, stray: 0.3, server: far},
+	})
+}
+
 func TestServerThatHidesItsLimit(t *testing.T) {
 	wantPaced(t, 85, 3, map[string]job{
 		"bucket":                                     {calls: 900, server: server{kind: refill, size: 60}},
