@@ -20,13 +20,11 @@ type cursor struct {
 // peek moves to the next token and returns its first byte, or 0 at the end.
 // Commas and colons carry nothing that the walk needs.
 func (c *cursor) peek() byte {
-	for i, b := range c.data[c.pos:] {
-		if b > ' ' && b != ',' && b != ':' {
-			c.pos += i
+	for ; c.pos < len(c.data); c.pos++ {
+		if b := c.data[c.pos]; b > ' ' && b != ',' && b != ':' {
 			return b
 		}
 	}
-	c.pos = len(c.data)
 	return 0
 }
 

@@ -38,7 +38,7 @@ type position struct {
 	word       [maxWord]byte // its first bytes
 
 	counter  counter
-	number   float64
+	number   int64 // more than maxCount is junk
 	inNumber bool
 
 	opening  bool // the usage being read opens a stream
@@ -102,7 +102,7 @@ func (s *scanner) readTokens(p []byte) int {
 func (s *scanner) readDigit(b byte) bool {
 	switch {
 	case '0' <= b && b <= '9':
-		s.number, s.inNumber = s.number*10+float64(b-'0'), true
+		s.number, s.inNumber = min(s.number*10+int64(b-'0'), maxCount+1), true
 		return true
 	case b == '-' || b|0x20 == 'e':
 		s.next = elsewhere

@@ -50,6 +50,13 @@ func simpleRun(p []byte) (n int) {
 	le := binary.LittleEndian
 	for ; n < len(p)-32; n += 32 {
 		b := (*[33]byte)(p[n : n+33])
+		if (asciiStops(le.Uint64(b[:]), le.Uint64(b[1:]))|asciiStops(le.Uint64(b[8:]), le.Uint64(b[9:]))|
+			asciiStops(le.Uint64(b[16:]), le.Uint64(b[17:]))|asciiStops(le.Uint64(b[24:]), le.Uint64(b[25:])))&highs != 0 {
+			break
+		}
+	}
+	for ; n < len(p)-32; n += 32 {
+		b := (*[33]byte)(p[n : n+33])
 		if (stops(le.Uint64(b[:]), le.Uint64(b[1:]))|stops(le.Uint64(b[8:]), le.Uint64(b[9:]))|
 			stops(le.Uint64(b[16:]), le.Uint64(b[17:]))|stops(le.Uint64(b[24:]), le.Uint64(b[25:])))&highs != 0 {
 			break
@@ -75,6 +82,13 @@ func stops(before, word uint64) uint64 {
 	return bare ^ (bare^rare)&escaped // rare where escaped, and bare elsewhere
 }
 
+// asciiStops is a quicker stops, which also stops at text that is not ASCII.
+func asciiStops(before, word uint64) uint64 {
+	before, word = before^ones*'\\', word^ones*'"'
+	escaped, bare, rare := before-ones, word-ones, word+ones*(0x80-('u'^'"'))
+	return bare ^ (bare^rare)&escaped | before
+}
+
 // zeros sets the high bit of each byte that is 0, and of the 1s that directly follow it.
 func zeros(word uint64) uint64 { return (word - ones) &^ word }
 
@@ -93,9 +107,10 @@ func escapedSize(a, b, c byte) int {
 func plainRun(p []byte) int {
 	// Keys and short lines end before a call to IndexByte would pay for itself.
 	i := 0
-	for ; i < 32 && i+8 <= len(p); i += 8 {
-		word := binary.LittleEndian.Uint64(p[i:])
-		if found := (zeros(word^ones*'"') | zeros(word^ones*'\\')) & highs; found != 0 {
+	for ; i < 32 && i < len(p)-7; i += 8 {
+		word := binary.LittleEndian.Uint64(p[i : i+8])
+		quotes, slashes := word^ones*'"', word^ones*'\\'
+		if found := ((quotes - ones) | (slashes - ones)) & (highs &^ word); found != 0 { // zeros, of both at once
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}

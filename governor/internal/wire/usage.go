@@ -1,7 +1,5 @@
 package wire
 
-import "math"
-
 // Usage is what a call cost, as far as its response shows.
 type Usage struct {
 	// Input is the whole prompt, cache reads and writes included.
@@ -58,7 +56,7 @@ func counterNamed(key []byte) (counter, bool) {
 // tally gathers usage over a whole response. Streams repeat their counts as
 // running totals, so each counter keeps its highest value.
 type tally struct {
-	counts [counters]float64
+	counts [counters]int64
 	// outputFinal is set once a count covers the output, as the one that opens a stream does not.
 	outputFinal bool
 	// textBytes and textPieces measure the output that no count covers yet.
@@ -69,27 +67,26 @@ type tally struct {
 // reported returns the server's own counts, whatever its dialect.
 func (t *tally) reported() Usage {
 	n := &t.counts
-	u := Usage{Input: n[promptCount], Output: n[outputCount] + n[thoughtCount]}
-	if u.Input == 0 {
-		u.Input = n[inputCount] + n[cacheReadCount] + n[cacheWriteCount]
+	input, output := n[promptCount], n[outputCount]+n[thoughtCount]
+	if input == 0 {
+		input = n[inputCount] + n[cacheReadCount] + n[cacheWriteCount]
 	}
-	u.Input += n[toolPromptCount]
-	if u.Input == 0 && t.textBytes == 0 {
-		u.Input = max(n[totalCount]-u.Output, 0)
+	input += n[toolPromptCount]
+	if input == 0 && t.textBytes == 0 {
+		input = max(n[totalCount]-output, 0)
 	}
-	u.InputKnown = u.Input > 0
-	u.CacheRead = min(max(n[cacheReadCount], n[cachedCount]), u.Input)
-	if u.InputKnown {
+	if input > 0 {
 		// xAI counts reasoning in the total but not in the output.
-		u.Output = max(u.Output, n[totalCount]-u.Input)
+		output = max(output, n[totalCount]-input)
 	}
-	return u
+	cached := min(max(n[cacheReadCount], n[cachedCount]), input)
+	return Usage{Input: float64(input), CacheRead: float64(cached), Output: float64(output), InputKnown: input > 0}
 }
 
 func (t *tally) usage() Usage {
 	u := t.reported()
 	u.OutputKnown = t.outputFinal && t.textBytes == 0 && u.Input+u.Output > 0
 	// No piece of a stream is less than a token.
-	u.Output += max(math.Ceil(float64(t.textBytes)/bytesPerToken), float64(t.textPieces))
+	u.Output += float64(max((t.textBytes+bytesPerToken-1)/bytesPerToken, t.textPieces))
 	return u
 }
