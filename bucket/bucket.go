@@ -17,6 +17,10 @@ type Bucket struct {
 	at      time.Time // of the latest change: a limiter mints tokens if time runs backwards
 	level   float64   // as of at
 	filling float64   // seconds spent below full, up to at
+
+	// Far from the limit, a charge is made good before the next comes. So the limiter
+	// hears of a charge on a full bucket only if that still counts at the next change.
+	untold int
 }
 
 // New returns a full bucket that refills at perSecond. Both numbers must be
@@ -32,8 +36,8 @@ func (b *Bucket) Level(now time.Time) float64 {
 	if !now.After(b.at) || b.level == b.size {
 		return b.level
 	}
-	if b.level+seconds(b.at, now)*b.rate >= b.size { // as on most calls far from the limit
-		return b.size
+	if level := b.level + seconds(b.at, now)*b.rate; level >= b.size || b.untold != 0 {
+		return min(b.size, level)
 	}
 	return min(b.size, b.tokens.TokensAt(now)/b.scale)
 }
@@ -46,13 +50,24 @@ func (b *Bucket) Charge(now time.Time, n float64) {
 	if whole == 0 {
 		return
 	}
-	if whole > b.burst {
+	b.tell()
+	if b.untold = whole; b.level < b.size {
+		b.tell()
+	}
+	b.level = min(b.size, b.level-float64(whole)/b.scale)
+}
+
+func (b *Bucket) tell() {
+	if b.untold == 0 {
+		return
+	}
+	if b.untold > b.burst {
 		// A limiter refuses more than its burst, and raising the burst adds nothing.
-		b.tokens.SetBurstAt(b.at, whole)
+		b.tokens.SetBurstAt(b.at, b.untold)
 		defer b.tokens.SetBurstAt(b.at, b.burst)
 	}
-	b.tokens.ReserveN(b.at, whole)
-	b.level = min(b.size, b.level-float64(whole)/b.scale)
+	b.tokens.ReserveN(b.at, b.untold)
+	b.untold = 0
 }
 
 // Resize changes the size and the rate. It adds nothing to the level.
@@ -84,9 +99,14 @@ func (b *Bucket) filled(now time.Time) float64 {
 }
 
 func (b *Bucket) advance(now time.Time) {
-	if now.After(b.at) {
-		b.filling, b.level, b.at = b.filled(now), b.Level(now), now
+	if !now.After(b.at) {
+		return
 	}
+	level := b.Level(now)
+	if level < b.size {
+		b.tell()
+	}
+	b.filling, b.level, b.at, b.untold = b.filled(now), level, now, 0
 }
 
 func (b *Bucket) set(now time.Time, level float64) {
@@ -97,7 +117,7 @@ func (b *Bucket) set(now time.Time, level float64) {
 func (b *Bucket) rebuild(size, perSecond, level float64) {
 	const finest = 1 << 16
 	b.scale = min(finest, math.MaxInt/256/size)
-	b.size, b.rate, b.level = size, perSecond, size
+	b.size, b.rate, b.level, b.untold = size, perSecond, size, 0
 	b.burst = int(math.Ceil(size * b.scale))
 	b.tokens = rate.NewLimiter(rate.Limit(perSecond*b.scale), b.burst)
 	b.set(b.at, level)

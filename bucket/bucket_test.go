@@ -2,6 +2,7 @@ package bucket_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -84,5 +85,18 @@ func TestExtremeSizes(t *testing.T) {
 	b.Charge(start, 1e12)
 	if got := b.Wait(start, 1); got != bucket.Forever {
 		t.Errorf("a hopeless wait is %v, want Forever", got)
+	}
+}
+
+func TestLevelFollowsAnyRunOfChargesAndRefunds(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	b := bucket.New(start, 100, 10)
+	for now, level, i := 0.0, 100.0, 0; i < 5000; i++ {
+		gap, charge := float64(random.IntN(4)*random.IntN(8)), float64(random.IntN(130)-30)
+		now, level = now+gap, min(100, min(100, level+10*gap)-charge)
+		if b.Charge(at(now), charge); random.IntN(3) == 0 {
+			wantNear(t, "the level a second on", b.Level(at(now+1)), min(100, level+10), 1e-3)
+		}
+		wantNear(t, "the level", b.Level(at(now)), level, 1e-3)
 	}
 }
