@@ -61,8 +61,9 @@ type Limit struct {
 
 	shown     bool // by headers, so it lasts only while they mention it
 	seenAt    time.Time
-	dropped   bool    // calls in flight may still hold tickets on it
-	typical   float64 // recent mean charge
+	dropped   bool        // calls in flight may still hold tickets on it
+	typical   float64     // recent mean charge
+	quoted    bucket.Cost // for the call that Wait was last asked about
 	rule      cost.Rule
 	ruleKnown bool // from evidence
 	trial     *cost.Trial
@@ -89,6 +90,7 @@ type Call struct {
 	Behind  int        // calls that wait behind it
 	Waited  bool       // it did not go on arrival
 	Retried bool
+	Priced  bool // for Send: it is the call that Wait has just let go, so those prices stand
 }
 
 // Wait returns how long the scope's own limits hold a call back.
@@ -97,6 +99,7 @@ func (a *Account) Wait(now time.Time, c Call) (d bucket.Delay) {
 	for _, l := range a.limits {
 		if l.Reported != nil {
 			a.Price(price, l, c.Load)
+			l.quoted = *price
 			if price.Sure, price.SureAhead = c.Load.Sure(l.Unit), 0; c.Ahead != nil && price.Sure > 0 {
 				price.SureAhead = c.Ahead.Sure(l.Unit)
 			}
@@ -174,6 +177,15 @@ type Entry struct {
 	deferred *headers.Limit // a reading that includes the call's own output waits until that is settled
 }
 
+// Clear lets go of all that a settled Flight points at.
+func (f *Flight) Clear() {
+	for i := range f.Entries {
+		t := &f.Entries[i]
+		t.Limit, t.Reading, t.deferred = nil, nil, nil
+	}
+	f.Load = nil
+}
+
 // Answered reports whether the head of the response has arrived.
 func (f *Flight) Answered() bool { return !f.answeredAt.IsZero() }
 
@@ -182,23 +194,31 @@ func (a *Account) Send(now time.Time, f *Flight, c Call, declared ...*Ceiling) {
 	a.sent.Add(c.Load, 1)
 	f.Load, f.SentAt, f.sentBefore, f.answeredAt, f.Entries = c.Load, now, a.sent, time.Time{}, f.Entries[:0]
 	e := a.begin(bucket.Sent, now)
-	e.Cost, e.Waited = *a.expect(c), c.Waited
+	if !c.Priced {
+		a.expect(c)
+	}
+	e.Cost, e.Waited = bucket.Cost{Input: a.price.Input, Output: a.price.Output, Behind: c.Behind}, c.Waited
 	f.Expected = cost.Tokens{Input: e.Cost.Input, Output: e.Cost.Output}
 	// The search takes a call for admitted until it is refused, so one that goes against
 	// its advice would rule out the true limit. It hears of such a call once it is served.
 	e.Unheeded = a.options.Unpaced && a.hidden.Wait(now, &e.Cost).For > 0
 	for _, l := range a.limits {
-		a.charge(e, f, l)
+		if l.Reported != nil && c.Priced {
+			e.Cost = l.quoted
+		} else if l.Reported != nil {
+			a.Price(&e.Cost, l, f.Load)
+		}
+		f.charge(e, l)
 	}
 	chargeCeilings(e, f, declared)
 	a.flights.PushBack(&f.link, f)
 	a.Costs.InFlight++
 }
 
-func (a *Account) charge(e *bucket.Event, f *Flight, l *Limit) {
+// charge draws the event's cost on a limit.
+func (f *Flight) charge(e *bucket.Event, l *Limit) {
 	const recentCalls = 16
 	if l.Reported != nil {
-		a.Price(&e.Cost, l, f.Load)
 		if l.typical += (e.Cost.Amount - l.typical) / recentCalls; f.sentBefore.Calls <= 1 || l.typical < e.Cost.Amount/recentCalls+1 {
 			l.typical = e.Cost.Amount
 		}

@@ -176,8 +176,7 @@ func (s *scope) settleLocked(now time.Time, c *Call, end account.End) cost.Token
 	if c.turn != nil {
 		c.turn.Settled(f, used)
 	}
-	clear(f.Entries)
-	f.Load = nil
+	f.Clear()
 	flights.Put(f)
 	c.flight, c.state, c.turn = nil, between, nil
 	s.d.inFlight--

@@ -32,7 +32,10 @@ func (s *scope) enqueueLocked(now time.Time, c *Call) {
 			return
 		}
 	} else if s.queue.Len() == 0 && s.fleet == nil && s.gatesOpenLocked(now, c) && s.waitLocked(now, c, nil).For == 0 && c.tenant.Wait(now, nil).For == 0 {
-		s.sendLocked(now, c) // the usual case, without the queue's bookkeeping
+		// The usual case, without the queue's bookkeeping.
+		call := s.describe(now, c, nil)
+		call.Priced = true
+		s.launchLocked(now, c, call)
 		return
 	}
 	s.queue.Add(c.entry(), c, (*Call).goesBefore)
@@ -96,10 +99,12 @@ func (s *scope) waitLocked(now time.Time, c *Call, ahead *cost.Load) bucket.Dela
 }
 
 // sendLocked charges c to every limit, and puts it in flight.
-func (s *scope) sendLocked(now time.Time, c *Call) {
+func (s *scope) sendLocked(now time.Time, c *Call) { s.launchLocked(now, c, s.describe(now, c, nil)) }
+
+func (s *scope) launchLocked(now time.Time, c *Call, call account.Call) {
 	c.flight, c.state = flights.Get().(*account.Flight), inFlight
 	ceilings := c.ceilings()
-	s.account.Send(now, c.flight, s.describe(now, c, nil), ceilings[:]...)
+	s.account.Send(now, c.flight, call, ceilings[:]...)
 	c.tenant.Send(now, &c.fare, c.flight.Expected)
 	s.spentLocked(now)
 	s.unanswered++
