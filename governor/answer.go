@@ -1,10 +1,10 @@
 package governor
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/pacer/pacer/governor/internal/dispatch"
 	"github.com/pacer/pacer/governor/internal/wire"
@@ -14,11 +14,16 @@ import (
 // peekBytes is more than any refusal takes.
 const peekBytes = 4 << 10
 
+type peekBuffer [peekBytes]byte
+
+var peekBuffers = sync.Pool{New: func() any { return new(peekBuffer) }}
+
 // answer is a successful response, and what its body has shown so far.
 type answer struct {
 	x      *exchange
 	resp   *http.Response
-	peeked []byte // read already, and still to be handed over
+	peeked []byte      // read already, and still to be handed over
+	buffer *peekBuffer // that peeked lies in, or nil
 	meter  wire.Meter
 }
 
@@ -32,7 +37,7 @@ func (a *answer) start(x *exchange, resp *http.Response) {
 
 // putBack leaves the body whole for the caller, with nothing more to be learnt from it.
 func (a *answer) putBack() {
-	a.resp.Body = &previewedBody{start: *bytes.NewReader(a.peeked), ReadCloser: a.resp.Body}
+	a.resp.Body = &previewedBody{start: a.peeked, buffer: a.buffer, ReadCloser: a.resp.Body}
 }
 
 // peek reads the start of a plain answer to inference, where a refusal may be hiding,
@@ -46,7 +51,8 @@ func (a *answer) peek() (ended bool, err error) {
 	if size > peekBytes || !a.x.inference() || !a.meter.Plain() || strings.HasSuffix(a.x.req.URL.Path, ":streamGenerateContent") {
 		return false, nil
 	}
-	a.peeked = make([]byte, 0, size)
+	a.buffer = peekBuffers.Get().(*peekBuffer)
+	a.peeked = a.buffer[:0]
 	for {
 		room := a.peeked[len(a.peeked):size]
 		n, err := a.resp.Body.Read(room)

@@ -95,22 +95,28 @@ func previewBody(resp *http.Response) []byte {
 		return nil
 	}
 	start, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxErrorBody))
-	resp.Body = &previewedBody{start: *bytes.NewReader(start), err: err, ReadCloser: resp.Body}
+	resp.Body = &previewedBody{start: start, err: err, ReadCloser: resp.Body}
 	return start
 }
 
 // previewedBody replays what was read from a body, and then the error that
 // stopped the reading or else the rest.
 type previewedBody struct {
-	start bytes.Reader
-	err   error
+	start  []byte
+	buffer *peekBuffer // to give back once start has been read, or nil
+	err    error
 	io.ReadCloser
 }
 
 func (b *previewedBody) Read(p []byte) (int, error) {
 	switch {
-	case b.start.Len() > 0:
-		return b.start.Read(p)
+	case len(b.start) > 0:
+		n := copy(p, b.start)
+		if b.start = b.start[n:]; len(b.start) == 0 && b.buffer != nil {
+			peekBuffers.Put(b.buffer)
+			b.start, b.buffer = nil, nil
+		}
+		return n, nil
 	case b.err != nil:
 		return 0, b.err
 	}

@@ -1,6 +1,8 @@
 package governor_test
 
 import (
+	"bytes"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -80,6 +82,32 @@ func TestLookingForARefusalHoldsNothingBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnswersThatAreReadLateAndInPiecesStayApart(t *testing.T) {
+	answerTo := func(call int) string { return chatAnswer(fmt.Sprintf(`"content":"Answer %d"`, call), "stop") }
+	var calls int
+	server := serve(func(int, *http.Request) reply {
+		calls++
+		return reply{body: answerTo(calls)}
+	})
+	simulate(t, governor.Config{}, server, func(r *rig) {
+		var bodies []io.Reader
+		for i := range 20 {
+			body := r.open(ask{})
+			defer body.Close()
+			start := make([]byte, i*len(answerTo(i+1))/19) // from none of it to all
+			if _, err := io.ReadFull(body, start); err != nil {
+				r.Fatal(err)
+			}
+			bodies = append(bodies, io.MultiReader(bytes.NewReader(start), body))
+		}
+		for i, body := range bodies {
+			if got, err := io.ReadAll(body); err != nil || string(got) != answerTo(i+1) {
+				r.Errorf("call %d read %q and %v", i+1, got, err)
+			}
+		}
+	})
 }
 
 func TestBareErrorInAGeminiStreamIsAFailure(t *testing.T) {
