@@ -136,7 +136,7 @@ func (g *Governor) scopeOf(req *http.Request, found Scope) (key Scope, settled b
 	}
 	if key = found; g.cfg.Scope != nil {
 		key, settled = g.cfg.Scope(key), true
-	} else if provider.For(key.Host).AccountWide {
+	} else if provider.AccountWide(key.Host) {
 		key, settled = PerAccount(key), true
 	}
 	if g.cfg.ScopeRequest != nil {

@@ -107,27 +107,23 @@ func (r *Reader) lease(token string) *Lease {
 
 func callerOf(req *http.Request) caller {
 	var who caller
-	var projects [3]string
-	for name, values := range req.Header { // one pass is quicker than a search for each
-		if len(values) == 0 {
-			continue
-		}
-		switch name {
-		case "Openai-Organization":
-			who.organization = values[0]
-		case "Openai-Project":
-			projects[0] = values[0]
-		case "Anthropic-Workspace-Id":
-			projects[1] = values[0]
-		case "X-Goog-User-Project":
-			projects[2] = values[0]
-		default:
-			if i := slices.Index(keyHeaders[:], name); i >= 0 {
-				who.keys[i] = values[0]
+	// A search for each name is quicker than a pass over the map, and ends once no header is left.
+	left := len(req.Header)
+	take := func(name string) string {
+		if left > 0 {
+			if values := req.Header[name]; len(values) > 0 {
+				left--
+				return values[0]
 			}
 		}
+		return ""
 	}
-	who.project = cmp.Or(projects[0], projects[1], projects[2], googleProject(req.URL.Path))
+	take("Content-Type")
+	for i, name := range &keyHeaders {
+		who.keys[i] = take(name)
+	}
+	who.organization = take("Openai-Organization")
+	who.project = cmp.Or(take("Openai-Project"), take("Anthropic-Workspace-Id"), take("X-Goog-User-Project"), googleProject(req.URL.Path))
 	if strings.Contains(req.URL.RawQuery, "key=") {
 		query := req.URL.Query()
 		who.keys[len(keyHeaders)] = cmp.Or(query.Get("key"), query.Get("api_key"), query.Get("api-key"))

@@ -61,6 +61,12 @@ func For(host string) Profile {
 	return Profile{}
 }
 
+// AccountWide is that part of the Profile of a host in lower case. Every call asks, so
+// it rules most hosts out by their start.
+func AccountWide(host string) bool {
+	return slices.ContainsFunc(accountWide, func(p pattern) bool { return strings.HasPrefix(host, p.before) }) && For(host).AccountWide
+}
+
 // at returns the provider at a host, or nil.
 func at(host string) *provider { return among(patterns, host) }
 
@@ -94,3 +100,5 @@ var patterns = func() (all []pattern) {
 
 // profiled are the few patterns that have a Profile.
 var profiled = slices.DeleteFunc(slices.Clone(patterns), func(p pattern) bool { return p.provider.profile == Profile{} })
+
+var accountWide = slices.DeleteFunc(slices.Clone(patterns), func(p pattern) bool { return !p.provider.profile.AccountWide })

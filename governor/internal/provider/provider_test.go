@@ -21,6 +21,9 @@ func TestFor(t *testing.T) {
 		if got := For(host); got != want {
 			t.Errorf("For(%q) = %+v, want %+v", host, got, want)
 		}
+		if got := AccountWide(strings.ToLower(host)); got != want.AccountWide {
+			t.Errorf("AccountWide(%q) = %v", host, got)
+		}
 	}
 }
 

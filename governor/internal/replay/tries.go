@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -41,6 +42,7 @@ type Past struct {
 // Tries carries a call's Past from one try of an SDK to the next. It is safe for
 // concurrent use, and the zero value is ready.
 type Tries struct {
+	used   atomic.Bool // most programs never keep one, and need not read a request's headers
 	mu     sync.Mutex
 	recent *simplelru.LRU[uint64, datedPast]
 }
@@ -60,22 +62,21 @@ func (t *Tries) Keep(r *Request, past Past) {
 	defer t.mu.Unlock()
 	if t.recent == nil {
 		t.recent, _ = simplelru.NewLRU[uint64, datedPast](maxTries, nil) // the size is valid
+		t.used.Store(true)
 	}
 	t.recent.Add(id, datedPast{past, time.Now()})
 }
 
 // Before returns what became of the SDK's earlier tries at r.
 func (t *Tries) Before(r *Request) Past {
-	if r.Try() < 2 {
+	if !t.used.Load() || r.Try() < 2 {
 		return Past{}
 	}
 	id := r.Fingerprint()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.recent != nil {
-		if kept, ok := t.recent.Peek(id); ok && time.Since(kept.at) < tryMemory {
-			return kept.Past
-		}
+	if kept, ok := t.recent.Peek(id); ok && time.Since(kept.at) < tryMemory {
+		return kept.Past
 	}
 	return Past{}
 }
