@@ -176,6 +176,7 @@ func TestOneSeedGivesOneResult(t *testing.T) {
 		"-run gateways/(litellm-(pool|key-all)|haproxy)/short|fleet/neighbour/requests -clients none,retryablehttp",
 		"-drawn 16 -from 3",
 		"-run bucket/conv/anthropic/output/stream|fleet/4/tokens/together|window/cerebras",
+		"-run fleet/silent/fixed/store|pool/store/tokens",
 	} {
 		if diff := cmp.Diff(runOnce(t, strings.Fields(args)...), runOnce(t, strings.Fields(args)...)); diff != "" {
 			t.Errorf("%s: %s", args, diff)

@@ -249,7 +249,9 @@ func (t *trial) take() (id int, ok bool) {
 
 // arrive starts each call in a range at its own time, on the processes in turn.
 func (t *trial) arrive(ctx context.Context, wg *sync.WaitGroup, from, to int, processes []http.RoundTripper) {
-	for id := from; id < to && sleep(ctx, t.call(id).Ready-t.now()); id++ {
+	var gap time.Duration // a trace may give several calls one time
+	for id := from; id < to && sleep(ctx, max(t.call(id).Ready-t.now(), gap)); id++ {
+		gap = time.Nanosecond
 		wg.Go(func() { t.send(ctx, processes[id%len(processes)], id, id%t.plan.Models) })
 	}
 }
@@ -270,7 +272,7 @@ func (t *trial) exchange(ctx context.Context, rt http.RoundTripper, id, model in
 	if err != nil {
 		return err
 	}
-	resp, err := rt.RoundTrip(r)
+	resp, err := t.roundTrip(rt, r, id)
 	if err != nil {
 		return err
 	}
