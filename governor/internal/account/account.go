@@ -174,7 +174,8 @@ type Entry struct {
 	Ticket  bucket.Ticket
 	Reading *headers.Limit // what the response said of the limit, once that has been applied
 
-	deferred *headers.Limit // a reading that includes the call's own output waits until that is settled
+	deferred *headers.Limit            // a reading that includes the call's own output waits until that is settled
+	stated   headers.Optional[float64] // what the server says that the whole call cost
 }
 
 // Clear lets go of all that a settled Flight points at.
@@ -284,6 +285,9 @@ func (a *Account) Settle(now time.Time, f *Flight, end End) (used cost.Tokens) {
 		t := &f.Entries[i]
 		if e.Input, e.Cost.Amount = used.Input, used.In(t.Limit.Unit, 1); t.Limit.Reported != nil {
 			e.Input = t.Limit.rule.InputOf(used, end.Usage)
+		}
+		if t.stated.Known && end.Served {
+			t.Limit.rule = t.Limit.rule.Given(t.stated.Value, end.Usage)
 		}
 		t.apply(e)
 	}

@@ -145,7 +145,9 @@ func (a *Account) match(now time.Time, f *Flight, r *Response) (found bool) {
 			}
 			t, found = a.follow(f, reading, a.firstRule(f, reading)), true
 		}
-		t.Limit.seenAt = now
+		if t.Limit.seenAt = now; reading.Unit == headers.Tokens && r.Whole {
+			t.stated = reading.Cost
+		}
 		if reading.Unit == headers.OutputTokens && r.Whole && !reading.ResetAt.IsZero() && r.Status < http.StatusBadRequest { // as Anthropic stamps it
 			t.deferred = reading
 		} else {

@@ -76,6 +76,20 @@ func (r Rule) InputOf(used Tokens, u wire.Usage) float64 {
 	return max(used.Input, u.Input)
 }
 
+// Given returns the rule, corrected by what the server says that a call cost. That shows
+// whether output counts, unless the server's own count of the input could hide it.
+func (r Rule) Given(stated float64, u wire.Usage) Rule {
+	const inputError = 0.3
+	switch {
+	case !u.InputKnown || !u.OutputKnown || u.Output/2 <= inputError*u.Input:
+	case stated < u.Input-u.CacheRead+u.Output/2:
+		r.Output = FreeOutput
+	default:
+		r.Output = RealOutput
+	}
+	return r
+}
+
 // Price sets what a load draws on a limit of the given unit.
 func (m *Model) Price(c *bucket.Cost, unit headers.Unit, r Rule, of *Load) {
 	const reservationError = 0.5 // its refund may be seen twice
