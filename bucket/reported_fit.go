@@ -14,6 +14,8 @@ const (
 	// this unlikely. That costs time, so it waits longer after each try that changed nothing.
 	refitBelow  = 0.05
 	firstFitGap = 0.05 // seconds
+	// From this on, they are in doubt.
+	doubtBelow = 0.15
 
 	// Only a bucket that allows hardly any burst fills in less than these seconds.
 	shortestRefill = 0.5
@@ -37,9 +39,11 @@ const (
 
 // fitSchedule says when the servers may next be chosen afresh.
 type fitSchedule struct {
+	at        float64 // of the last choice
 	next, gap float64
-	due       bool // there have been refusals since the last choice
-	thorough  bool // the last choice was among all lengths
+	refusedAt float64 // when the last refused call was sent
+	due       bool    // there is news that only a fresh choice takes in
+	thorough  bool    // the last choice was among all lengths
 }
 
 func (l *Reported) sampleOf(e *Event, s *stamp) sample {
@@ -84,6 +88,13 @@ func (l *Reported) weigh(e *Event, m sample, resized bool) {
 	if l.exact() && !e.Sampled && !resized && l.showsOthers(&m) {
 		l.fit.due, l.othersAt = l.fit.due || !l.witnessed(m.answered), m.answered
 	}
+	// Servers pass over a reading that is older than their last, and a refusal overtakes many.
+	// Those are replayed once all have arrived.
+	if m.refused {
+		l.fit.refusedAt = m.sent
+	} else if m.sent < l.fit.refusedAt && l.books.unread == 0 && !l.isBucket && l.company.certainty == 0 {
+		l.fit.due = true
+	}
 	l.keep(m)
 	var expected float64
 	for i := range p.servers {
@@ -96,7 +107,10 @@ func (l *Reported) weigh(e *Event, m sample, resized bool) {
 	p.rescale()
 	p.mass = mass
 
-	surprised := p.mass < refitBelow || near && !l.fit.thorough && !l.isBucket
+	// No reading need ever surprise a wrong server whose rivals are gone, so a doubtful choice
+	// is made again whenever there is twice the evidence. In company, surprises are usual.
+	doubted := (p.mass < doubtBelow || p.best().oddReset) && m.answered > 2*l.fit.at && !l.company.present()
+	surprised := p.mass < refitBelow || near && (doubted || !l.fit.thorough && !l.isBucket)
 	if resized || (surprised && m.answered >= l.fit.next && (!m.refused || e.Refusal.First) || l.fit.due && !m.refused) {
 		was := *p.best()
 		l.refit((near || !l.isBucket && len(l.samples) > 2) && (!resized || !l.stated && l.last.call > 0))
@@ -198,7 +212,7 @@ func (l *Reported) refit(thorough bool) {
 	if len(fitting) > 0 {
 		l.poll.choose(fitting)
 	}
-	l.fit.due = false
+	l.fit.due, l.fit.at = false, latest.answered
 	l.fit.thorough = thorough
 	g.keep = logLife(l.poll.best().length)
 }
