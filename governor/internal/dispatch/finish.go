@@ -46,7 +46,7 @@ const readingGap = 20 * time.Millisecond
 
 // NeedsReading reports whether the headers of a success that c has just had may be news.
 func (c *Call) NeedsReading() bool {
-	return c.Route != Route{} || int64(time.Since(c.scope.d.epoch)) >= c.scope.readAt.Load()
+	return c.Route != Route{} || c.Pool != nil && c.Pool.trial != nil || int64(time.Since(c.scope.d.epoch)) >= c.scope.readAt.Load()
 }
 
 // Answer learns from the head of a response whose body is still to come.
@@ -98,7 +98,7 @@ func (d *Dispatcher) Finish(c *Call, head *account.Response, o *Outcome) Report 
 
 // answerLocked learns from the head of a response, and reports whether waits may have grown by much.
 func (s *scope) answerLocked(now time.Time, c *Call, head *account.Response) (tightened bool) {
-	if c.Pool != nil && c.home.seats.hasKin {
+	if c.Pool != nil && c.home.seats.hasKin && !head.Unread {
 		c.compareKinLocked(now, head)
 	}
 	if head.Status < http.StatusBadRequest {
@@ -114,7 +114,7 @@ func (s *scope) answerLocked(now time.Time, c *Call, head *account.Response) (ti
 		covered = c.turn.Refused
 	}
 	news := s.account.Answer(now, c.flight, head, covered)
-	if news.Far && c.turn == nil && (c.Pool == nil || !c.home.seats.hasKin) {
+	if news.Far && c.turn == nil {
 		s.readAt.Store(int64(now.Sub(s.d.epoch) + readingGap))
 	}
 	s.changedLocked(now, news.Tightened || news.Refusal.First)
