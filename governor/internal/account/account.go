@@ -204,22 +204,21 @@ func (a *Account) Send(now time.Time, f *Flight, c Call, declared ...*Ceiling) {
 	// its advice would rule out the true limit. It hears of such a call once it is served.
 	e.Unheeded = a.options.Unpaced && a.hidden.Wait(now, &e.Cost).For > 0
 	for _, l := range a.limits {
-		if l.Reported != nil && c.Priced {
-			e.Cost = l.quoted
-		} else if l.Reported != nil {
-			a.Price(&e.Cost, l, f.Load)
-		}
-		f.charge(e, l)
+		a.charge(e, f, l, c.Priced)
 	}
 	chargeCeilings(e, f, declared)
 	a.flights.PushBack(&f.link, f)
 	a.Costs.InFlight++
 }
 
-// charge draws the event's cost on a limit.
-func (f *Flight) charge(e *bucket.Event, l *Limit) {
+func (a *Account) charge(e *bucket.Event, f *Flight, l *Limit, priced bool) {
 	const recentCalls = 16
 	if l.Reported != nil {
+		if priced {
+			e.Cost = l.quoted
+		} else {
+			a.Price(&e.Cost, l, f.Load)
+		}
 		if l.typical += (e.Cost.Amount - l.typical) / recentCalls; f.sentBefore.Calls <= 1 || l.typical < e.Cost.Amount/recentCalls+1 {
 			l.typical = e.Cost.Amount
 		}

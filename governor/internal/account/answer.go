@@ -199,10 +199,8 @@ func (a *Account) follow(f *Flight, first *headers.Limit, rule cost.Rule) *Entry
 	l.ruleKnown = first.Unit == headers.Tokens && (first.Cost.Known || excess > f.Load.Input()/10 && excess < f.Expected.Output)
 	e := bucket.Event{Kind: bucket.Sent}
 	for sent := range a.flights.All() {
-		if e.At = sent.SentAt; l.Reported != nil {
-			a.Price(&e.Cost, l, sent.Load)
-		}
-		sent.charge(&e, l)
+		e.At = sent.SentAt
+		a.charge(&e, sent, l, false)
 	}
 	a.limits = append(a.limits, l)
 	return &f.Entries[len(f.Entries)-1]

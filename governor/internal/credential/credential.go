@@ -118,7 +118,7 @@ func callerOf(req *http.Request) caller {
 		}
 		return ""
 	}
-	take("Content-Type")
+	take("Content-Type") // often the only one beside the key
 	for i, name := range &keyHeaders {
 		who.keys[i] = take(name)
 	}
