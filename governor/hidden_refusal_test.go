@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/pacer/pacer/governor"
@@ -89,7 +91,8 @@ func TestAnswersThatAreReadLateAndInPiecesStayApart(t *testing.T) {
 	var calls int
 	server := serve(func(int, *http.Request) reply {
 		calls++
-		return reply{body: answerTo(calls)}
+		// Only a body whose end comes with its last bytes gives its buffer back.
+		return reply{reader: io.NopCloser(iotest.DataErrReader(strings.NewReader(answerTo(calls))))}
 	})
 	simulate(t, governor.Config{}, server, func(r *rig) {
 		var bodies []io.Reader
