@@ -102,6 +102,52 @@ func (f *fleetRig) launch(processes int, cfg governor.Config) {
 	}
 }
 
+// launchInOrder is launch with the same result on every run, since no two workers take a step at one instant.
+func (f *fleetRig) launchInOrder(processes int) {
+	const each = 8
+	for i := range processes {
+		time.Sleep(time.Nanosecond) // a governor's jitter derives from the instant of its making
+		process := f.process(governor.Config{})
+		for worker := range each {
+			own := turn{slot: int64(i*each + worker), slots: int64(processes * each)}
+			f.workers.Go(func() {
+				for own.await(); f.ctx.Err() == nil; own.await() {
+					if f.call(f.ctx, own.through(process), "m") != nil && f.ctx.Err() == nil {
+						f.lost.Add(1)
+					}
+				}
+			})
+		}
+	}
+}
+
+// turn is one nanosecond in every so many.
+type turn struct{ slot, slots int64 }
+
+func (t turn) await() { time.Sleep(time.Duration(t.slots - (time.Now().UnixNano()-t.slot)%t.slots)) }
+
+// through makes a waiting call take each step in its turn. It asks its context for an error before each.
+func (t turn) through(process http.RoundTripper) http.RoundTripper {
+	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		ctx := &turnContext{Context: req.Context(), turn: t}
+		defer ctx.answered.Store(true)
+		return process.RoundTrip(req.WithContext(ctx))
+	})
+}
+
+type turnContext struct {
+	context.Context
+	turn     turn
+	answered atomic.Bool // from then on Err may be asked under a lock, where virtual time cannot pass
+}
+
+func (c *turnContext) Err() error {
+	if !c.answered.Load() {
+		c.turn.await()
+	}
+	return c.Context.Err()
+}
+
 func (f *fleetRig) until(at time.Duration) { time.Sleep(at - time.Since(f.start)) }
 
 func (f *fleetRig) stopAt(at time.Duration) governortest.Stats {

@@ -178,7 +178,7 @@ func TestFleetOf200StartsCold(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newFleetRig(t, api)
-				f.launch(200, governor.Config{})
+				f.launchInOrder(200)
 				stats := f.stopAt(6 * time.Minute)
 				if stats.Refused*1000 > stats.Admitted || f.lost.Load() > 0 {
 					t.Errorf("%d calls were admitted, %d refused and %d lost", stats.Admitted, stats.Refused, f.lost.Load())
